@@ -25,7 +25,7 @@ RESULTS = Path(__file__).with_name("results.json")
 FAMILIES = [info.name for info in pkgutil.iter_modules(benchmarks.jobs.__path__)]
 STUDIES = {"gaps": gaps, "growth": growth}
 _PACKAGES = ["numpy", "scipy", "scikit-learn", "statsmodels", "pyriemann", "abess"]
-_PACKAGES += ["cvxpy", "scs", "pandas"]
+_PACKAGES += ["cvxpy", "scs", "pandas", "numba"]
 
 
 def multiply_rate(order: int = 1500) -> float:

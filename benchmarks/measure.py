@@ -1,5 +1,6 @@
 """Time one job: srclib and its peers, on the same input, in turns."""
 
+import math
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +19,9 @@ TWICE = 2
 #: The target where the peer is one BLAS call: equal, to within the noise of a timing.
 MATCH = 0.95
 
+#: Which way an accuracy improves.
+HIGHER, LOWER = 1, -1
+
 THREADS = {"one": 1, "all": cpu_count()}
 
 #: The rules of a run, in seconds. They are stored with its results.
@@ -28,6 +32,7 @@ RULES = {
     "enough": 0.6,  # a call that has had this long gets no further round
     "slow": 3.0,  # if a call is slower, its whole job stays on one thread
     "traced": 1.0,  # a slower peer's memory is not taken
+    "shortfall": 0.005,  # not in seconds: a peer this much less accurate is our equal
 }
 _ROUNDS = 3
 
@@ -47,6 +52,8 @@ class Job:
     target: float = TWICE
     #: Our operations, where matrix products are the limit.
     flops: float | None = None
+    #: HIGHER or LOWER, to hold the target against peers that are as accurate as we are.
+    better: int = 0
 
 
 @contextmanager
@@ -82,7 +89,7 @@ def turn(call: Call) -> tuple[list[float], Any]:
 class _Side:
     name: str
     call: Call
-    accuracy: float | None = None
+    accuracy: float = math.nan
     spent: float = 0
     best: dict[str, float] = field(default_factory=dict)
 
@@ -94,7 +101,7 @@ class _Side:
         times, result = turn(self.call)
         self.spent += sum(times)
         self.best[setting] = min(*times, self.best.get(setting, times[0]))
-        if self.accuracy is None:
+        if math.isnan(self.accuracy):
             self.accuracy = float(score(result))
 
     def record(self, traced: bool) -> Record:
@@ -114,8 +121,17 @@ def verdict(target: float, seconds: float, peer_seconds: float) -> tuple[str, bo
     return "match" if target == MATCH else "ratio", peer_seconds / seconds >= target
 
 
+def first_equal(better: int, ours: float, peers: list[float]) -> int:
+    """Return the place of the first peer that is as accurate, or 0 if none is."""
+    allowed = RULES["shortfall"] * abs(ours)
+    equals = (i for i, peer in enumerate(peers) if better * (ours - peer) <= allowed)
+    return next(equals, 0)
+
+
 def measure(job: Job, multiply_rate: float) -> Record:
     """Return a job's record, with the peers in order of speed.
+
+    The rival is the side that the goal is held against.
 
     Threads slow some calls down, so every side is tried with one and with all.
     """
@@ -130,14 +146,16 @@ def measure(job: Job, multiply_rate: float) -> Record:
             if max(side.seconds for side in (ours, *peers)) > RULES["slow"]:
                 break
     peers.sort(key=lambda side: side.seconds)
-    goal, met = verdict(job.target, ours.seconds, peers[0].seconds)
+    rival = first_equal(job.better, ours.accuracy, [peer.accuracy for peer in peers])
+    goal, met = verdict(job.target, ours.seconds, peers[rival].seconds)
     with threads("one"):
         sides = [ours.record(traced=True)]
         sides += [peer.record(peer.seconds < RULES["traced"]) for peer in peers]
     return {
         "job": job.name,
         "data": job.data,
-        "ratio": peers[0].seconds / ours.seconds,
+        "rival": 1 + rival,
+        "ratio": peers[rival].seconds / ours.seconds,
         "goal": goal,
         "target": job.target,
         "met": met,
