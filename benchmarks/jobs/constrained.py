@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.inputs import genes, label, stock_returns
 from benchmarks.measure import Job
-from srclib import SparsePCA
+from srclib import SparsePCA, models
 from srclib._core.checks import Array
 
 _RESTARTS = 20
@@ -39,13 +39,13 @@ def _positive_power(X: Array, k: int) -> Array:
     return max(ends, key=partial(_variance, X))
 
 
-def _disjoint_power(X: Array, m: int, k: int) -> Array:
+def _disjoint_power(X: Array, m: int, k: int, starts: int = _RESTARTS) -> Array:
     """Run truncated power steps for each component among the columns not yet used."""
     X, V = X - X.mean(axis=0), np.zeros((m, X.shape[1]))
     S = X.T @ X if len(X) > X.shape[1] else None
     for j in range(m):
         free, ends = ~V.any(axis=0), []
-        for column in np.argsort(-X.var(axis=0) * free, kind="stable")[:_RESTARTS]:
+        for column in np.argsort(-X.var(axis=0) * free, kind="stable")[:starts]:
             v = np.eye(1, X.shape[1], column)[0]
             for _ in range(200):
                 v, last = _truncated((X @ v @ X if S is None else S @ v) * free, k), v
@@ -56,8 +56,16 @@ def _disjoint_power(X: Array, m: int, k: int) -> Array:
     return V
 
 
-def _ours(X: Array, m: int, k: int, **constraint: Any) -> Array:
+def _ours(X: Array, m: int | str, k: int, **constraint: Any) -> Array:
     return SparsePCA(m, n_nonzero=k, max_nodes=0, **constraint).fit(X).components_
+
+
+def _parallel_analysis(X: Array, k: int) -> Array:
+    """Count the eigenvalues above those of 20 shuffles, and fit that many."""
+    rng, Z = np.random.default_rng(0), (X - X.mean(axis=0)) / X.std(axis=0)
+    shuffles = (rng.permuted(Z, axis=0) for _ in range(20))
+    edge = max(np.linalg.eigvalsh(Y @ Y.T)[-1] for Y in shuffles)
+    return _disjoint_power(X, int(np.sum(np.linalg.eigvalsh(Z @ Z.T) > edge)), k, 1)
 
 
 def jobs() -> Iterator[Job]:
@@ -81,6 +89,22 @@ def jobs() -> Iterator[Job]:
             f"{label(X, name)}, 4 components, k = {k}",
             partial(_ours, X, 4, k, orthogonal=True),
             {"truncated power, disjoint supports": partial(_disjoint_power, X, 4, k)},
+            partial(_variance, X),
+            "total variance",
+        )
+    for n, p in (100, 200), (500, 2000):
+        spikes = np.kron(np.eye(3, p // 10), np.full(10, 10**-0.5))
+        strengths = [12, 8, 2 * np.sqrt(p / n) + 2]
+        X = models.sample_spiked(n, spikes, strengths, random_state=0)
+        yield Job(
+            "SparsePCA, automatic count",
+            label(X, "3 spikes"),
+            partial(_ours, X, "auto", 10),
+            {
+                "parallel analysis, then truncated power": partial(
+                    _parallel_analysis, X, 10
+                )
+            },
             partial(_variance, X),
             "total variance",
         )

@@ -8,18 +8,23 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.linalg import eigsh
+from scipy.special import expit
 
 from benchmarks.inputs import genes, label
 from benchmarks.measure import Job
 from srclib import (
     ImplicitCovariance,
+    covariance_thresholding,
     diagonal_thresholding,
     iterative_thresholding,
+    message_passing,
     models,
     spikes,
     two_step,
 )
 from srclib._core.checks import Array
+from srclib.metrics import support_recovery
 from srclib.pca.diagonal import SelectedComponents
 
 
@@ -81,6 +86,59 @@ def inputs() -> Iterator[tuple[Array, str]]:
     yield X - X.mean(axis=0), "NCI60"
 
 
+def _plain_thresholding(S: Array, n: int, k: int) -> Array:
+    noise = np.median(S.diagonal())
+    excess, t = S - noise * np.eye(len(S)), 1.5 * noise / np.sqrt(n)
+    kept = excess - np.clip(excess, -t, t)
+    if len(S) < 200:
+        vector = np.linalg.eigh(kept)[1][:, -1]
+    else:
+        vector = eigsh(kept, 1, which="LA", v0=np.ones(len(S)), tol=1e-8)[1][:, 0]
+    vector[np.argsort(np.abs(vector))[:-k]] = 0
+    return vector
+
+
+def _plain_messages(X: Array, k: int, strength: float, seed: int) -> Array:
+    n, p = X.shape
+    variances = np.einsum("ij,ij->j", X, X) / n
+    signs, echo = np.eye(1, p, seed)[0], np.zeros(p)
+    for _ in range(24):
+        q = signs @ signs / k
+        gain = strength / (1 + strength * q)
+        product = X.T @ (X @ signs) / n - (1 - q) * echo
+        echo, field = gain * product, gain * n / k * (product - variances * signs)
+        evidence = (
+            np.logaddexp(field, -field) - np.log(2) - gain * strength * n * q / (2 * k)
+        )
+        evidence += gain * n / (2 * k) * (variances - 1) + np.log(k / (p - k))
+        signs = expit(evidence) * np.tanh(field)
+        signs[seed] = 1
+    return signs
+
+
+def _one_spike(n: int, p: int, k: int, strength: float) -> Iterator[Job]:
+    spike = models.sparse_spike(p, k, random_state=0)
+    X = models.sample_spiked(n, spike, strength, random_state=1)
+    S, seed = X.T @ X / n, int(np.abs(spike).argmax())
+    found = partial(support_recovery, truth=spike)
+    yield Job(
+        "covariance_thresholding",
+        f"{p} × {p} matrix",
+        lambda: covariance_thresholding(S, n, k).vector,
+        {"NumPy and SciPy": partial(_plain_thresholding, S, n, k)},
+        found,
+        "share of support",
+    )
+    yield Job(
+        "message_passing",
+        f"{n} × {p}",
+        lambda: message_passing(ImplicitCovariance(X), n, k, strength, seed),
+        {"NumPy": partial(_plain_messages, X, k, strength, seed)},
+        found,
+        "share of support",
+    )
+
+
 def jobs() -> Iterator[Job]:
     pairs: list[tuple[Callable[..., SelectedComponents], Callable[[Array], Array]]] = [
         (diagonal_thresholding, plain_diagonal),
@@ -97,3 +155,4 @@ def jobs() -> Iterator[Job]:
                 partial(variance, X),
                 "variance",
             )
+    yield from _one_spike(1400, 1400, 24, 0.9)

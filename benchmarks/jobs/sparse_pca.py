@@ -8,23 +8,16 @@ from typing import Any
 import numpy as np
 from abess.decomposition import SparsePCA as Abess
 from scipy import sparse
-from scipy.sparse.linalg import eigsh
-from scipy.special import expit
 from sklearn import decomposition
 
 from benchmarks.inputs import genes, label
 from benchmarks.measure import Call, Job
 from srclib import (
-    ImplicitCovariance,
     SparsePCA,
-    covariance_thresholding,
-    message_passing,
     models,
     sparse_path,
 )
 from srclib._core.checks import Array
-from srclib.metrics import support_recovery
-from srclib.pca.search.message_passing import N_ITER
 
 _POWER = "plain truncated power"
 
@@ -100,14 +93,6 @@ def _after_iterated_svd(X: Array, k: int) -> Array:
     return _truncated_power(X, 1, k)
 
 
-def _parallel_analysis(X: Array, k: int) -> Array:
-    """Count the eigenvalues above those of 20 shuffles, and fit that many."""
-    rng, Z = np.random.default_rng(0), (X - X.mean(axis=0)) / X.std(axis=0)
-    shuffles = (rng.permuted(Z, axis=0) for _ in range(20))
-    edge = max(np.linalg.eigvalsh(Y @ Y.T)[-1] for Y in shuffles)
-    return _truncated_power(X, int(np.sum(np.linalg.eigvalsh(Z @ Z.T) > edge)), k)
-
-
 def _abess(S: Array, n: int, k: int) -> Array:
     # abess refuses a singular matrix, and its fit to the data fails when n < p.
     model = Abess(support_size=k).fit(Sigma=S + 1e-8 * np.eye(len(S)), n=n)
@@ -173,16 +158,6 @@ def _features() -> Iterator[Job]:
         }
         ours = partial(_ours, gappy, 1, 20)
         yield _variance_job("SparsePCA, a fifth missing", X, note, ours, peers)
-    for n, p in (100, 200), (500, 2000):
-        spikes = np.kron(np.eye(3, p // 10), np.full(10, 10**-0.5))
-        X = models.sample_spiked(
-            n, spikes, [12, 8, 2 * np.sqrt(p / n) + 2], random_state=0
-        )
-        peers = {
-            f"parallel analysis, then {_POWER}": partial(_parallel_analysis, X, 10)
-        }
-        ours = partial(_ours, X, "auto", 10)
-        yield _variance_job("SparsePCA, automatic count", X, "3 spikes", ours, peers)
     counts = sparse.csr_array(_cells(2000, 5000) * (rng.random((2000, 5000)) < 0.25))
     peers = {_POWER: partial(_truncated_power, counts, 3, 20)}
     ours = partial(_ours, counts, 3, 20)
@@ -201,61 +176,8 @@ def _path(X: Array, k: int) -> Job:
     )
 
 
-def _plain_thresholding(S: Array, n: int, k: int) -> Array:
-    noise = np.median(S.diagonal())
-    excess, t = S - noise * np.eye(len(S)), 1.5 * noise / np.sqrt(n)
-    kept = excess - np.clip(excess, -t, t)
-    if len(S) < 200:
-        vector = np.linalg.eigh(kept)[1][:, -1]
-    else:
-        vector = eigsh(kept, 1, which="LA", v0=np.ones(len(S)), tol=1e-8)[1][:, 0]
-    vector[np.argsort(np.abs(vector))[:-k]] = 0
-    return vector
-
-
-def _plain_messages(X: Array, k: int, strength: float, seed: int) -> Array:
-    n, p = X.shape
-    variances = np.einsum("ij,ij->j", X, X) / n
-    signs, echo = np.eye(1, p, seed)[0], np.zeros(p)
-    for _ in range(N_ITER):
-        q = signs @ signs / k
-        gain = strength / (1 + strength * q)
-        product = X.T @ (X @ signs) / n - (1 - q) * echo
-        echo, field = gain * product, gain * n / k * (product - variances * signs)
-        evidence = (
-            np.logaddexp(field, -field) - np.log(2) - gain * strength * n * q / (2 * k)
-        )
-        evidence += gain * n / (2 * k) * (variances - 1) + np.log(k / (p - k))
-        signs = expit(evidence) * np.tanh(field)
-        signs[seed] = 1
-    return signs
-
-
-def _one_spike(n: int, p: int, k: int, strength: float) -> Iterator[Job]:
-    X, spike = _spiked(n, p, k, strength)
-    S, seed = X.T @ X / n, int(np.abs(spike).argmax())
-    found = partial(support_recovery, truth=spike)
-    yield Job(
-        "covariance_thresholding",
-        f"{p} × {p} matrix",
-        lambda: covariance_thresholding(S, n, k).vector,
-        {"NumPy and SciPy": partial(_plain_thresholding, S, n, k)},
-        found,
-        "share of support",
-    )
-    yield Job(
-        "message_passing",
-        f"{n} × {p}",
-        lambda: message_passing(ImplicitCovariance(X), n, k, strength, seed),
-        {"NumPy": partial(_plain_messages, X, k, strength, seed)},
-        found,
-        "share of support",
-    )
-
-
 def jobs() -> Iterator[Job]:
     yield from _one_component()
     yield from _many_components()
     yield from _features()
     yield _path(genes("khan")[:, :700], 10)
-    yield from _one_spike(1400, 1400, 24, 0.9)
