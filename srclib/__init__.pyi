@@ -5,7 +5,6 @@ from . import frontier as frontier
 from . import metrics as metrics
 from . import models as models
 from . import portfolio as portfolio
-from . import rivals as rivals
 from . import shapes as shapes
 from . import spikes as spikes
 from . import theory as theory

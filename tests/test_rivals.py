@@ -6,8 +6,7 @@ from scipy import stats
 from sklearn.covariance import EmpiricalCovariance
 
 from srclib import threshold
-from srclib.models import sample_elliptical
-from srclib.rivals import (
+from srclib.book.rivals import (
     POET,
     QIS,
     LinearShrinkage,
@@ -18,6 +17,7 @@ from srclib.rivals import (
     scorable,
     split_losses,
 )
+from srclib.models import sample_elliptical
 from srclib.shapes import block_shape
 
 SHAPE = block_shape(100)

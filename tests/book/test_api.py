@@ -38,7 +38,8 @@ def is_result(kind):
     return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 
 
-PUBLIC = expand([*(f"srclib.{name}" for name in srclib.__all__), *OPTIONAL])
+NAMES = [f"srclib.{name}" for name in (*srclib.__all__, "book.rivals")]
+PUBLIC = expand([*NAMES, *OPTIONAL])
 
 
 def test_no_public_name_or_result_is_missing():
