@@ -115,3 +115,18 @@ def unit_rows(X: Array, out: Array | None = None) -> Array:
             rows[i] /= largest
             rows[i] /= np.linalg.norm(rows[i])
     return rows
+
+
+def condition_on_factors(Z: Array, B: Array, noise: Array) -> tuple[Array, Array]:
+    """Replace each NaN in centred rows by its expectation under B'B + diag(noise).
+
+    Also return, for each row, the covariance of its factors given its other cells.
+    """
+    gaps, weighted = np.isnan(Z), B / noise
+    seen = (~gaps).astype(float)
+    precisions = np.tile(np.eye(len(B)), (len(Z), 1, 1))
+    for k, row in enumerate(weighted):
+        precisions[:, k] += seen @ (row * B).T
+    covariances = np.linalg.inv(precisions)
+    scores = np.einsum("ijk,ik->ij", covariances, np.where(gaps, 0, Z) @ weighted.T)
+    return np.where(gaps, scores @ B, Z), covariances

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from srclib._core.checks import Array, warn_unconverged
-from srclib._core.linalg import unit_rows
+from srclib._core.linalg import condition_on_factors, unit_rows
 from srclib.covariance.bases import Base
 from srclib.covariance.choices.factors import factors_above_noise, factors_needed
 from srclib.covariance.nonlinear import spectrum
@@ -75,15 +75,10 @@ def _condition_on_factors(
     Z: Array, missing: np.ndarray, F: Array, noise: Array
 ) -> tuple[Array, Array]:
     """Like `condition`, for the covariance F'F + diag(noise); only variances add up."""
-    filled, unknown = np.where(missing, 0, Z), noise * missing.sum(axis=0)
-    weighted = F / noise
-    information, evidence = np.eye(len(F)) + weighted @ F.T, filled @ weighted.T
-    for i in np.flatnonzero(missing.any(axis=1)):
-        gaps = np.flatnonzero(missing[i])
-        loadings = F[:, gaps]
-        gain = np.linalg.inv(information - weighted[:, gaps] @ loadings.T) @ loadings
-        filled[i, gaps] = evidence[i] @ gain
-        unknown[gaps] += np.einsum("ij,ij->j", loadings, gain)
+    filled, covariances = condition_on_factors(np.where(missing, np.nan, Z), F, noise)
+    unknown = noise * missing.sum(axis=0)
+    for k, row in enumerate(F):
+        unknown += row * np.einsum("ij,ij->j", covariances[:, k].T @ missing, F)
     return filled, unknown
 
 

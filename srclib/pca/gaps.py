@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from srclib._core.checks import MAX_DENSE_FEATURES, Array, name_columns
-from srclib._core.linalg import Indices, mirror_lower
+from srclib._core.linalg import Indices, condition_on_factors, mirror_lower
 from srclib._core.operator import Covariance
 
 # A correlation from fewer rows often passes 0.6 by chance, and a search would pick it.
@@ -108,9 +108,4 @@ class GapFiller:
 
     def fill(self, Z: Array) -> Array:
         """Replace each NaN in the centred rows by its expectation under the model."""
-        B, gaps = self.loadings, np.isnan(Z)
-        weighted, m = B / self.noise, len(B)
-        precisions = np.stack([~gaps @ (row * B).T for row in weighted], 1) + np.eye(m)
-        evidence = np.where(gaps, 0, Z) @ weighted.T
-        scores = np.linalg.solve(precisions, evidence[..., None])[..., 0]
-        return np.where(gaps, scores @ B, Z)
+        return condition_on_factors(Z, self.loadings, self.noise)[0]
