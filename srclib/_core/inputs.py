@@ -1,20 +1,32 @@
 """From the containers that users bring to a matrix and the names along its sides."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from srclib._core.checks import name_columns
+from srclib._core.checks import Array, name_columns
 
 
-class Input(NamedTuple):
+@dataclass(frozen=True)
+class Input:
     """Dense values with NaN in the gaps, or a sparse matrix; and their labels."""
 
     values: Any
     rows: Sequence
     columns: np.ndarray
+
+    @cached_property
+    def sums(self) -> Array:
+        """Each column's sum, which is not finite if it has a gap."""
+        X = self.values
+        with np.errstate(over="ignore", invalid="ignore"):
+            if isinstance(X, np.ndarray) and X.dtype == np.float32:
+                return X.sum(axis=0, dtype=float)  # a product would copy X to float64
+            return np.ones(X.shape[0]) @ X
 
 
 def unwrap(X: Any) -> tuple[Any, Any, Any]:
@@ -55,15 +67,14 @@ def validate_rows(estimator: Any, X: Any, *, reset: bool, dtype: Any) -> Input:
         validate_data(estimator, header, reset=reset, skip_check_array=True)
     n, p = values.shape
     names = np.arange(p) if columns is None else np.asarray(columns)
-    _refuse_infinity(values, names)
-    return Input(values, range(n) if rows is None else rows, names)
+    data = Input(values, range(n) if rows is None else rows, names)
+    if not np.isfinite(data.sums).all():
+        _refuse_infinity(values, names)
+    return data
 
 
 def _refuse_infinity(values: Any, names: np.ndarray) -> None:
     stored = values.data if sparse.issparse(values) else values
-    with np.errstate(over="ignore", invalid="ignore"):
-        if np.isfinite(stored.sum()):
-            return
     infinite = np.isinf(stored)
     if infinite.any():
         columns = (

@@ -1,13 +1,14 @@
 """Linear algebra shared by the solvers."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 from scipy.linalg.blas import dsymv
+from scipy.linalg.lapack import dsyevr
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from srclib._core.checks import Array
@@ -23,8 +24,9 @@ _SAFE_SQUARES = (1e-200, 1e200)
 
 def fix_signs(vectors: Array) -> Array:
     """Flip a vector, or each column, so that its largest entry in size is positive."""
-    largest = np.abs(vectors).argmax(axis=0, keepdims=True)
-    return np.where(np.take_along_axis(vectors, largest, 0) < 0, -1, 1) * vectors + 0.0
+    columns = vectors.reshape(len(vectors), -1)
+    largest = columns[np.abs(columns).argmax(axis=0), np.arange(columns.shape[1])]
+    return np.where(largest < 0, -1.0, 1.0) * vectors + 0.0
 
 
 def threads_for(order: int) -> AbstractContextManager:
@@ -64,11 +66,14 @@ def top_eigenpairs(S: Array, m: int = 1) -> tuple[Array, Array]:
     LAPACK computes them, so the values can be used in a bound.
     """
     p = len(S)
-    values = np.empty(0)
-    with suppress(np.linalg.LinAlgError), threads_for(p):
-        values, vectors = eigh(S, subset_by_index=(p - m, p - 1), check_finite=False)
-    if len(values) < m:  # LAPACK's bisection can fail on tightly clustered eigenvalues
-        values, vectors = eigh(S, driver="evd", check_finite=False)
+    with threads_for(p):
+        # Called directly, since SciPy's checks take longer than a small block does.
+        values, vectors, found, _, failed = dsyevr(
+            S, lower=1, range="I", il=p - m + 1, iu=p
+        )
+        values = values[:found]
+        if failed or found != m:  # bisection can fail on tightly clustered eigenvalues
+            values, vectors = eigh(S, driver="evd", check_finite=False)
     return values[::-1][:m], fix_signs(vectors[:, ::-1][:, :m])
 
 

@@ -5,7 +5,7 @@ Only this module knows which, and only `_is_worth_forming` chooses between them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from typing import Any
 
@@ -140,20 +140,21 @@ class DenseCovariance(Covariance):
     def __init__(self, matrix: NDArray, semidefinite: bool = False) -> None:
         self.matrix, self.diagonal = matrix, matrix.diagonal()
         self.semidefinite = semidefinite
-        self.product_cost, self.entry_cost = matrix.size, 0
+        self.product_cost, self.entry_cost = _product_cost(matrix), 0
 
     def _combine(self, weights: NDArray, indices: Indices | slice) -> NDArray:
-        return weights @ self.matrix[indices]
+        whole = isinstance(indices, slice)
+        return weights @ (self.matrix if whole else self.matrix[indices])
 
     def times_sparse(self, supports: Indices, loadings: NDArray) -> NDArray:
         m, k = supports.shape
         if m <= 2:
             return super().times_sparse(supports, loadings)
         entries = (loadings.ravel(), supports.ravel(), np.arange(m + 1) * k)
-        return sparse.csr_array(entries, shape=(m, len(self))) @ self.matrix
+        return as_dense(sparse.csr_array(entries, shape=(m, len(self))) @ self.matrix)
 
     def rows(self, indices: Indices) -> Array:
-        return self.matrix[indices]
+        return as_dense(self.matrix[indices])
 
     def restricted(self, indices: Indices) -> Covariance:
         block = self.matrix[indices[:, None], indices]
@@ -170,37 +171,25 @@ class DenseCovariance(Covariance):
     def _to_single(self) -> tuple[Covariance, float]:
         entries = self.diagonal if self.semidefinite else self.matrix
         unit = float(max(entries.max(), -entries.min())) or 1
-        return DenseCovariance(_single(self.matrix, unit), self.semidefinite), unit
+        return type(self)(_single(self.matrix, unit), self.semidefinite), unit
 
 
-class _SparseMatrix(Covariance):
+class _SparseMatrix(DenseCovariance):
     """A covariance held as a symmetric CSR array."""
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
-        self.matrix, self.diagonal = matrix, matrix.diagonal()
-        self.semidefinite = False
-        self.product_cost, self.entry_cost = _SPARSE_COST * matrix.nnz, 1
-
-    def _combine(self, weights: NDArray, indices: Indices | slice) -> NDArray:
-        rows = self.matrix if isinstance(indices, slice) else self.matrix[indices]
-        return weights @ rows
-
-    def rows(self, indices: Indices) -> Array:
-        return self.matrix[indices].toarray()
+    def __init__(self, matrix: Any, semidefinite: bool = False) -> None:
+        super().__init__(matrix, semidefinite)
+        self.entry_cost = 1
 
     def restricted(self, indices: Indices) -> Covariance:
         return _SparseMatrix(self.matrix[indices][:, indices])
 
     def dense(self) -> Array:
         check_dense_size(len(self))
-        return self.matrix.toarray()
+        return as_dense(self.matrix)
 
     def scaled(self, factors: Array) -> Covariance:
-        return _SparseMatrix((self.matrix * factors * factors[:, None]).tocsr())
-
-    def _to_single(self) -> tuple[Covariance, float]:
-        unit = float(np.abs(self.matrix.data).max(initial=0)) or 1
-        return _SparseMatrix(_single(self.matrix, unit)), unit
+        return _SparseMatrix(sparse.csr_array(self.matrix * factors * factors[:, None]))
 
     def for_products(self, count: float) -> Covariance:
         worth = _is_worth_forming(self.matrix, count)
@@ -210,20 +199,27 @@ class _SparseMatrix(Covariance):
 class _Rows(Covariance):
     """The matrix ``X.T @ X / divisor``, for a dense or CSC array `X`."""
 
-    def __init__(self, X: Any, divisor: int, diagonal: Array) -> None:
-        self.X, self.divisor, self.diagonal = X, divisor, diagonal
+    def __init__(self, data: Any, divisor: float, diagonal: Array) -> None:
+        self.data, self.divisor, self.diagonal = data, divisor, diagonal
         self.semidefinite = True
-        self.product_cost, self.entry_cost = _product_cost(X), X.shape[0]
+        self.product_cost, self.entry_cost = _product_cost(data), data.shape[0]
+
+    @property
+    def X(self) -> Any:
+        return self.data
+
+    def _columns(self, indices: Indices) -> Any:
+        return self.data[:, indices]
 
     def _combine(self, weights: NDArray, indices: Indices | slice) -> NDArray:
-        columns = self.X if isinstance(indices, slice) else self.X[:, indices]
+        columns = self.X if isinstance(indices, slice) else self._columns(indices)
         return (weights @ columns.T / self.divisor) @ self.X
 
     def rows(self, indices: Indices) -> Array:
-        return (as_dense(self.X[:, indices]).T / self.divisor) @ self.X
+        return (as_dense(self._columns(indices)).T / self.divisor) @ self.X
 
     def restricted(self, indices: Indices) -> Covariance:
-        return _Rows(self.X[:, indices], self.divisor, self.diagonal[indices])
+        return _Rows(self._columns(indices), self.divisor, self.diagonal[indices])
 
     def dense(self) -> Array:
         return self._formed.matrix
@@ -231,7 +227,11 @@ class _Rows(Covariance):
     @cached_property
     def _formed(self) -> DenseCovariance:
         check_dense_size(len(self))
-        matrix = _gram(self.X) if sparse.issparse(self.X) else self.X.T @ self.X
+        matrix = (
+            _gram(self.X, 0, np.ones(1))
+            if sparse.issparse(self.X)
+            else self.X.T @ self.X
+        )
         matrix /= self.divisor
         return DenseCovariance(
             matrix.astype(self.X.dtype, copy=False), semidefinite=True
@@ -253,7 +253,7 @@ class _Rows(Covariance):
         return _Rows(X, 1, self.diagonal / unit), unit
 
     def for_products(self, count: float) -> Covariance:
-        return self._formed if _is_worth_forming(self.X, count) else self
+        return self._formed if _is_worth_forming(self.data, count) else self
 
     def _without(self, v: Array, image: Array, variance: float) -> Covariance:
         if sparse.issparse(self.X):
@@ -265,7 +265,7 @@ class _Rows(Covariance):
 
     @property
     def gram_order(self) -> int:
-        return len(self) if sparse.issparse(self.X) else min(self.X.shape)
+        return len(self) if sparse.issparse(self.data) else min(self.data.shape)
 
     def largest_eigenvalue(self) -> float:
         if self.gram_order == len(self):
@@ -273,14 +273,14 @@ class _Rows(Covariance):
         return float(top_eigenpairs(self.X @ self.X.T)[0][0] / self.divisor)
 
     def eigenpairs(self, m: int, indices: Indices | None = None) -> tuple[Array, Array]:
-        n, size = self.X.shape[0], len(self if indices is None else indices)
-        if size <= n or sparse.issparse(self.X):
+        n, size = self.data.shape[0], len(self if indices is None else indices)
+        if size <= n or sparse.issparse(self.data):
             return super().eigenpairs(m, indices)
         # A large block is read in parts, so that X is not copied whole.
         splits = [] if indices is None else np.array_split(indices, 1 + size // 8192)
 
         def parts() -> Iterable[Array]:
-            return (self.X[:, split] for split in splits) if splits else [self.X]
+            return map(self._columns, splits) if splits else [self.X]
 
         gram = reduce(np.add, (part @ part.T for part in parts()))
         values, left = leading_eigenpairs(gram, min(m, n))
@@ -291,6 +291,38 @@ class _Rows(Covariance):
             values = np.pad(values, (0, padding))
             vectors = np.pad(vectors, ((0, 0), (0, padding)))
         return values / self.divisor, fix_signs(np.linalg.qr(vectors)[0])
+
+
+class _UncentredRows(_Rows):
+    """Dense data whose rows `X` are ``(data - mean) * factors``.
+
+    Most fits read only a few columns in double precision, so `X` is made on demand.
+    """
+
+    def __init__(self, data: NDArray, mean: Array, factors: Array) -> None:
+        self.mean, self.factors = mean, factors
+        squares, self.rough = np.zeros(len(mean)), np.empty(data.shape, np.float32)
+        for rows, strip in _strips(data, mean, factors):
+            squares += _sums_of_squares(strip)
+            self.rough[rows] = strip
+        super().__init__(data, len(data) - 1, squares / (len(data) - 1))
+
+    @cached_property
+    def X(self) -> Array:
+        ((_, X),) = _strips(self.data, self.mean, self.factors, len(self.data))
+        return X
+
+    def _columns(self, indices: Indices) -> Array:
+        return (self.data[:, indices] - self.mean[indices]) * self.factors[indices]
+
+    def scaled(self, factors: Array) -> Covariance:
+        with np.errstate(over="ignore"):
+            return _UncentredRows(self.data, self.mean, self.factors * factors)
+
+    def _to_single(self) -> tuple[Covariance, float]:
+        if not 1e-12 < (unit := float(self.diagonal.max())) < 1e12:
+            return super()._to_single()  # the squares would leave its range
+        return _Rows(self.rough, self.divisor * unit, self.diagonal / unit), unit
 
 
 class ImplicitCovariance(_Rows):
@@ -387,25 +419,22 @@ def as_covariance(S: ArrayLike | Covariance, *, name: str = "S") -> Covariance:
 
 
 def sample_covariance(
-    X: Any, kept: Indices, mean: Array, units: Array | None, products: float
+    X: Any, kept: Indices, mean: Array, factors: Array, products: float
 ) -> Covariance:
-    """Return the covariance of ``X[:, kept] / units``, held for so many `products`.
+    """Return the covariance of ``X[:, kept] * factors``, held for so many `products`.
 
     `X` is finite, with column means `mean`. A sparse `X` stays sparse; it must come
     from `copy_by_columns`, and is overwritten.
     """
     n, p = X.shape
     if sparse.issparse(X):
-        return _centre_sparse(X, kept, mean, units).for_products(products)
+        return _centre_sparse(X, kept, mean, factors).for_products(products)
     X, mean = (X, mean) if len(kept) == p else (X[:, kept], mean[kept])
     if _is_worth_forming(X, products):
-        matrix = _gram(X, mean, units)
+        matrix = _gram(X, mean, factors)
         matrix /= n - 1
         return DenseCovariance(matrix, semidefinite=True)
-    rows = np.subtract(X, mean, order="C")
-    if units is not None:
-        rows /= units
-    return _Rows(rows, n - 1, _sums_of_squares(rows) / (n - 1))
+    return _UncentredRows(X, mean, factors)
 
 
 def as_dense(X: Any) -> NDArray:
@@ -425,24 +454,28 @@ def _product_cost(X: Any) -> int:
     return X.size * (_SPARSE_COST if sparse.issparse(X) else 1)
 
 
-def _gram(X: Any, mean: Array | None = None, units: Array | None = None) -> Array:
-    """Return the Gram matrix of ``(X - mean) / units``, a few rows at a time."""
+def _strips(
+    X: Any, mean: Array | float, factors: Array, least: int = 4
+) -> Iterator[tuple[slice, Array]]:
+    """Yield ``(X - mean) * factors`` in strips of rows that stay in the cache."""
     n, p = X.shape
-    height = min(max(2**16 // p, 512), n)  # a strip stays in the cache
-    X = X.tocsr() if sparse.issparse(X) and n > height else X
-    gram, buffer = np.zeros((p, p), order="F"), np.empty((height, p))
-    for start in range(0, n, height):
-        rows = as_dense(X[start : start + height] if n > height else X)
-        strip = np.subtract(rows, 0 if mean is None else mean, out=buffer[: len(rows)])
-        if units is not None:
-            strip /= units
+    buffer = np.empty((min(max(2**16 // p, least), n), p))
+    X, scaled = X.tocsr() if sparse.issparse(X) else X, (factors != 1).any()
+    for start in range(0, n, len(buffer)):
+        part = as_dense(X[rows := slice(start, start + len(buffer))])
+        strip = np.subtract(part, mean, out=buffer[: len(part)])
+        yield rows, np.multiply(strip, factors, out=strip) if scaled else strip
+
+
+def _gram(X: Any, mean: Array | float, factors: Array) -> Array:
+    """Return the Gram matrix of ``(X - mean) * factors``."""
+    gram = np.zeros((X.shape[1],) * 2, order="F")
+    for _, strip in _strips(X, mean, factors, least=512):
         gram = dsyrk(1, strip.T, 1, gram, lower=1, overwrite_c=1)
     return mirror_lower(gram)
 
 
-def _centre_sparse(
-    X: Any, kept: Indices, mean: Array, units: Array | None
-) -> Covariance:
+def _centre_sparse(X: Any, kept: Indices, mean: Array, factors: Array) -> Covariance:
     n, p = X.shape
     mean = mean.copy()
     # Subtracting the mean's square later is accurate only for a column with a zero.
@@ -453,9 +486,9 @@ def _centre_sparse(
     X.eliminate_zeros()
     ends = X.indptr[np.append(kept, p)]
     X, mean = sparse.csc_array((X.data, X.indices, ends), (n, len(kept))), mean[kept]
-    if units is not None:
-        X.data /= np.repeat(units, np.diff(ends))
-        mean /= units
+    if (factors != 1).any():
+        X.data *= np.repeat(factors, np.diff(ends))
+        mean *= factors
     uncentred = _Rows(X, n - 1, _sums_of_squares(X) / (n - 1))
     return _MinusLowRank(uncentred, mean[None] * np.sqrt(n / (n - 1)))
 

@@ -271,7 +271,7 @@ class SparseCovariance(EmpiricalCovariance):
                 "SparseCovariance needs dense data, and X is sparse. Pass X.toarray(), "
                 "or use SparsePCA or sparse_correlation, which take it as it is."
             )
-        return data._replace(values=np.ascontiguousarray(data.values))
+        return Input(np.ascontiguousarray(data.values), data.rows, data.columns)
 
     def _fit_base(self, data: Input) -> FirstStage:
         n, p = data.values.shape

@@ -120,7 +120,7 @@ def count_from_ranks(data: Input, most: int) -> int:
     Skewed noise gives large correlations by chance. Its normal scores do not, but they
     bend a component that has little noise into several, so the data's count limits it.
     """
-    scores = data._replace(values=_normal_scores(data.values))
+    scores = Input(_normal_scores(data.values), data.rows, data.columns)
     prepared = from_data(scores, False, 16 * PRODUCTS)
     untied = np.minimum(prepared.S.diagonal, 1)
     return count_components(prepared.S, prepared.sizes, len(data.rows), most, untied)

@@ -64,32 +64,23 @@ def from_data(data: Input, standardize: bool, products: float) -> Prepared:
     """Prepare the sample covariance, with divisor n - 1, for so many `products`."""
     X = copy_by_columns(data.values) if sparse.issparse(data.values) else data.values
     n, p = X.shape
-    mean = _column_sums(X) / n
+    mean = data.sums / n
     if np.isnan(mean).any() and has_gaps(X):
         matrix, mean = pairwise_covariance(X, data.columns)
         kept = _varying_columns(X)
         return from_matrix(matrix, shared_rows(X), mean, kept, standardize)
     kept, scale = _varying_columns(X), np.ones(p)
     # Dividing by the ranges comes first, so that no square overflows or vanishes.
-    units = _ranges(X)[kept] if standardize else None
+    if standardize:
+        scale[kept] = _ranges(X)[kept]
     with np.errstate(over="ignore", invalid="ignore"):
-        S = sample_covariance(X, kept, mean, units, products)
+        S = sample_covariance(X, kept, mean, 1 / scale[kept], products)
     if not np.isfinite(S.diagonal.max()):
         raise ValueError("X has values whose squares overflow; scale it down.")
     if S.diagonal.max() < np.finfo(float).tiny:
         raise ValueError("X has values whose squares underflow; scale it up.")
-    sizes = np.full(len(kept), float(n))
-    if units is None:
-        return Prepared(S, sizes, kept, mean, scale)
-    scale[kept] = units
-    return _standardized(Prepared(S, sizes, kept, mean, scale))
-
-
-def _column_sums(X: Any) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if X.dtype == np.float32:
-            return X.sum(axis=0, dtype=float)  # a product would copy X to float64
-        return np.ones(X.shape[0]) @ X
+    prepared = Prepared(S, np.full(len(kept), float(n)), kept, mean, scale)
+    return _standardized(prepared) if standardize else prepared
 
 
 def from_estimator(

@@ -36,7 +36,7 @@ def assert_same(covariance, S, rng):
 
 @pytest.mark.parametrize("kind", range(6))
 @settings(max_examples=15)
-@given(st.integers(3, 12), st.integers(1, 60), st.integers(0, 999))
+@given(st.integers(3, 12), st.integers(1, 90), st.integers(0, 999))
 def test_every_way_to_hold_a_covariance_agrees_with_the_matrix(kind, n, p, seed):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, p)) * (rng.random((n, p)) < 0.7)
@@ -47,9 +47,9 @@ def test_every_way_to_hold_a_covariance_agrees_with_the_matrix(kind, n, p, seed)
         as_covariance(sparse.coo_array(S)),
         ImplicitCovariance(X - mean, 1),
         ImplicitCovariance(sparse.csr_matrix(X - mean), 1),
-        sample_covariance(X, everything, mean, None, 1),
+        sample_covariance(X, everything, mean, np.ones(p), 1),
         sample_covariance(
-            copy_by_columns(sparse.csr_array(X)), everything, mean, None, 0
+            copy_by_columns(sparse.csr_array(X)), everything, mean, np.ones(p), 0
         ),
     ][kind]
     assert_same(covariance, S, rng)

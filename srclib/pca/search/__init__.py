@@ -90,7 +90,7 @@ class Searcher:
         """Go on to what the score of `v` leaves, where most maxima hardly move."""
         later = Searcher(self.S.deflated(v))
         for k, runs in self._maxima.items():
-            image = self.S @ v / self._signal.unit
+            image = self._signal.image(v) / self._signal.unit
             shared = np.vecdot(image[runs.supports], runs.loadings)
             losses = shared**2 / max(image @ v, 1e-30)
             later._earlier_maxima[k] = replace(runs, values=runs.values - losses)
@@ -241,12 +241,12 @@ class Searcher:
         return max(polished, key=lambda found: found.value)
 
     def _polish(self, support: Indices, seen: set[bytes]) -> Direction:
-        """Climb in double precision until neither a step nor an exchange helps."""
+        """Climb, judging in double precision, until neither a step nor an exchange helps."""
         S = self.S
         found = best_on(S, support)
         while support.tobytes() not in seen:
             seen.add(support.tobytes())
-            image = S @ found.vector
+            image = self._signal.image(found.vector)
             proposal = largest_entries(image, len(support))
             if np.array_equal(proposal, support):
                 proposal = _exchange(S, found, image, support)

@@ -63,6 +63,10 @@ class CovarianceMinusNoise:
         rows[np.arange(len(indices)), indices] = self.diagonal[indices]
         return rows
 
+    def image(self, vector: Array) -> Array:
+        """Multiply a vector by S itself, in its own units."""
+        return (self.S @ vector.astype(np.float32)).astype(float) * self.unit
+
     def times(self, vectors: Array32) -> Array32:
         """Multiply each row of `vectors`."""
         products = (self.S @ vectors.T).T.astype(np.float32, copy=False)
