@@ -46,13 +46,14 @@ def _is_dense(z_squares: Array, left_out: Indices, n: float) -> bool:
     return bool(np.sum(weak > 1) > level)
 
 
-def _count_associated(S: Covariance, n: Array, v: Array) -> int:
+def _count_associated(S: Covariance, n: Array, v: Array, image: Array) -> int:
     """Count the variables that covary significantly with the score along `v`.
 
-    If the others covary with it too, count only those that carry `KEPT_SHARE` of it.
+    `image` holds those covariances. If the others covary with the score too, count only
+    those that carry `KEPT_SHARE` of it.
     """
     unit = S.diagonal.max() or 1
-    variances, image = S.diagonal / unit, S @ v / unit
+    variances, image = S.diagonal / unit, image / unit
     # Each variable is compared with the score without it, so none vouches for itself.
     shared = image - v * variances
     spread = v @ image - v * (image + shared)
@@ -62,7 +63,7 @@ def _count_associated(S: Covariance, n: Array, v: Array) -> int:
     # stand out from the typical noise as well as from its own.
     residual = np.maximum(variances - explained, 1e-15)
     evidence = n * np.log1p(explained / np.maximum(residual, np.median(residual)))
-    order = np.argsort(-evidence, kind="stable")
+    order = np.argsort(-evidence)
     costs, surcharge = prices(len(v)), math.log(n.mean()) - 2
     k = int(np.cumsum(evidence[order] - costs).argmax()) + 1
     # At ln n for a loading, as in BIC, hardly any noise gets in. That price is used
@@ -79,9 +80,11 @@ def _count_associated(S: Covariance, n: Array, v: Array) -> int:
 def _settle(S: Covariance, n: Array, v: Array) -> Direction:
     """Count the associated variables, refit with that many, and repeat."""
     seen: set[int] = set()
-    while len(seen) < 8 and (k := _count_associated(S, n, v)) not in seen:
+    for _ in range(8):
+        if (k := _count_associated(S, n, v, image := S @ v)) in seen:
+            break
         seen.add(k)
-        found = best_on(S, largest_entries(S @ v if k > 1 else S.diagonal, k))
+        found = best_on(S, largest_entries(image if k > 1 else S.diagonal, k))
         v = found.vector
     return found
 

@@ -5,7 +5,6 @@ maxima, or a spike that hides in the noise, get many starts.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -207,31 +206,41 @@ class Searcher:
         return max(found, other, key=lambda direction: direction.value)
 
     def _try_harder(self, runs: Runs, tried: int, clear: float) -> Runs:
-        A, p, k = self._signal, len(self.S), runs.supports.shape[1]
+        """Start from further columns, doubling their number until the runs settle."""
+        pool, k = self._rivals_pool(runs, clear), runs.supports.shape[1]
+        A, p = self._signal.restricted(pool), len(pool)
         A.S = A.S.for_products(math.inf if p <= 2048 else 8 * PRODUCTS)
-        for columns in self._rounds(tried, k):
-            lead = runs.values.max()
-            goal = _goal(clear, lead)
-            runs += truncated_power(A, A.rows(columns), k, goal=goal, lead=lead)
-            if _is_settled(runs, goal if len(runs.values) >= _ENOUGH_STARTS else clear):
-                break
-        return runs
-
-    def _rounds(self, tried: int, k: int) -> Iterator[Indices]:
-        """Yield further columns to start from, doubling their number each time."""
-        p = len(self.S)
         batch = max(_BATCH_ENTRIES // p, _FIRST_STARTS)
         # Equal variances give no hint of where to start, so more starts are needed.
-        batches = 32 if np.ptp(self._signal.diagonal) < 1e-3 else 4
+        batches = 32 if np.ptp(A.diagonal) < 1e-3 else 4
         # So many multiplications take a minute or two, over all the steps of the runs.
-        affordable = 2**35 // max(self._signal.S.product_cost, 1)
+        affordable = 2**35 // max(A.S.product_cost, 1)
         # A large support has few local maxima.
         limit = min(p, 2**15 // k, max(_ENOUGH_STARTS, batches * batch), affordable)
         with progress_bar(desc="starts", total=limit, initial=tried) as bar:
             while (size := min(tried, limit - tried, batch)) > 0:
-                yield self._columns[tried : tried + size]
+                starts = A.rows(pool.searchsorted(self._columns[tried : tried + size]))
+                goal = _goal(clear, lead := runs.values.max())
+                more = truncated_power(A, starts, k, goal=goal, lead=lead)
+                runs += replace(more, supports=pool[more.supports])
                 tried += size
                 bar.update(size)
+                thorough = len(runs.values) >= _ENOUGH_STARTS
+                if _is_settled(runs, goal if thorough else clear):
+                    break
+        return runs
+
+    def _rivals_pool(self, runs: Runs, clear: float) -> Indices:
+        """Return the variables that could serve a rival to the best run.
+
+        No variable adds more than its own variance. Those with less than the best run's
+        weakest adds are left to `_polish`, which halves the time on genes.
+        """
+        best, count = runs.best(1), len(self.S)
+        if self.S.semidefinite and best.values[0] > clear:
+            weakest = float(best.values[0] * np.square(best.loadings).min())
+            count = int(np.sum(self.S.diagonal > weakest * self._signal.unit))
+        return np.sort(self._columns[: max(count, _ENOUGH_STARTS + best.loadings.size)])
 
     def _finish(self, finalists: Runs) -> Direction:
         """Polish the supports that are within 3% of the first; return the winner."""
@@ -241,7 +250,7 @@ class Searcher:
         return max(polished, key=lambda found: found.value)
 
     def _polish(self, support: Indices, seen: set[bytes]) -> Direction:
-        """Climb, judging in double precision, until neither a step nor an exchange helps."""
+        """Climb until neither a step nor an exchange raises the exact variance."""
         S = self.S
         found = best_on(S, support)
         while support.tobytes() not in seen:

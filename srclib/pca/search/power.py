@@ -1,5 +1,6 @@
 """The truncated power iteration, from many starts at once."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +57,14 @@ class CovarianceMinusNoise:
         self.S, self.unit = S.single
         self.noise = float(noise / self.unit)
         self.diagonal = ((S.diagonal - noise) / self.unit).astype(np.float32)
+
+    def restricted(self, indices: Indices) -> "CovarianceMinusNoise":
+        """Return the block on the sorted `indices`, in the same units."""
+        if len(indices) == len(self.diagonal):
+            return self
+        part = copy(self)
+        part.S, part.diagonal = self.S.restricted(indices), self.diagonal[indices]
+        return part
 
     def rows(self, indices: Indices) -> Array32:
         """Return the given rows."""
