@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,20 +12,26 @@ from scipy import sparse
 from sklearn import decomposition
 
 from benchmarks.inputs import genes, label
-from benchmarks.measure import Call, Job
-from srclib import (
-    SparsePCA,
-    models,
-    sparse_path,
-)
+from benchmarks.measure import HIGHER, RULES, Call, Job
+from srclib import SparsePCA, models, sparse_path
 from srclib._core.checks import Array
+from srclib._core.operator import as_dense
 
 _POWER = "plain truncated power"
 
 
-def _spiked(n: int, p: int, k: int, strength: float) -> tuple[Array, Array]:
+def _spiked(n: int, p: int, k: int, strength: float) -> Array:
     spike = models.sparse_spike(p, k, random_state=0)
-    return models.sample_spiked(n, spike, strength, random_state=1), spike
+    return models.sample_spiked(n, spike, strength, random_state=1)
+
+
+def _quiet_block(n: int, p: int) -> Array:
+    """Plant a strong spike, and a stronger one whose variances do not stand out."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p))
+    X[:, :10] += 0.75 * rng.standard_normal((n, 1))
+    X[:, -10:] = 0.3 * X[:, -10:] + 0.95 * rng.standard_normal((n, 1))
+    return X
 
 
 def _cells(n: int, p: int) -> Array:
@@ -48,26 +55,69 @@ def _explained(X: Any, V: Array) -> float:
     return float(np.square(R.diagonal()).sum() / (len(scores) - 1))
 
 
+def _centred(X: Any) -> tuple[Any, Array, Array]:
+    """Return rows, their sums of squares, and what is yet to be taken from X.T @ X."""
+    mean = X.mean(axis=0)
+    if sparse.issparse(X):
+        return X.tocsc(), (X * X).sum(0), np.sqrt(X.shape[0]) * mean[None]
+    X = X - mean
+    return X, np.einsum("ij,ij->j", X, X), np.empty((0, len(mean)))
+
+
 def _truncated_power(X: Any, m: int, k: int) -> Array:
     """Iterate from the largest variance to convergence, and deflate."""
-    n, p = X.shape
-    mean = X.mean(axis=0)
-    if not sparse.issparse(X):
-        X, mean = X - mean, np.zeros(p)
-    squares = (X * X).sum(0) if sparse.issparse(X) else np.einsum("ij,ij->j", X, X)
-    removed, V = np.sqrt(n) * mean[None], np.zeros((m, p))
+    X, squares, removed = _centred(X)
+    V = np.zeros((m, X.shape[1]))
     for v in V:
-        v[np.argmax(squares - np.square(removed).sum(axis=0))] = 1
+        support = np.argmax(squares - np.square(removed).sum(axis=0), keepdims=True)
+        v[support] = 1
         for _ in range(500):
-            image = X.T @ (X @ v) - removed.T @ (removed @ v)
-            w = image.copy()
-            w[np.argpartition(np.abs(w), -k)[:-k]] = 0
-            w /= np.linalg.norm(w)
-            if 1 - abs(w @ v) < 1e-10:
+            image = X.T @ (X[:, support] @ v[support]) - removed.T @ (removed @ v)
+            support = np.argpartition(np.abs(image), -k)[-k:]
+            loadings = image[support] / np.linalg.norm(image[support])
+            if 1 - abs(loadings @ v[support]) < 1e-10:
                 break
-            v[:] = w
+            v[:], v[support] = 0, loadings
         removed = np.vstack([removed, image / np.sqrt(v @ image)])
     return V
+
+
+def _many_starts(X: Any, m: int, k: int, starts: int) -> Array:
+    """Iterate from the largest variances, all at once, until no run gains 0.01%."""
+    X, squares, removed = _centred(X)
+    V, p = np.zeros((m, X.shape[1])), X.shape[1]
+    gram = X.T @ X if 8 * starts > p and not sparse.issparse(X) else None
+    for v in V:
+        left = squares - np.square(removed).sum(axis=0)
+        supports, loadings = np.argsort(-left)[:starts, None], np.ones((starts, 1))
+        before, best = np.zeros(starts), 0
+        while len(supports):
+            ends = np.arange(len(supports) + 1) * supports.shape[1]
+            W = sparse.csr_array(
+                (loadings.ravel(), supports.ravel(), ends), (len(supports), p)
+            )
+            images = as_dense(W @ X.T) @ X if gram is None else W @ gram
+            images -= W @ removed.T @ removed
+            values = np.vecdot(np.take_along_axis(images, supports, 1), loadings)
+            if values[i := values.argmax()] > best:
+                best, image = values[i], images[i]
+                v[:], v[supports[i]] = 0, loadings[i]
+            images, before = images[rising := values > 1.0001 * before], values[rising]
+            supports = np.argpartition(np.abs(images), -k)[:, -k:]
+            loadings = np.take_along_axis(images, supports, 1)
+            loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
+        removed = np.vstack([removed, image / np.sqrt(best)])
+    return V
+
+
+def _power_peers(X: Any, m: int, k: int) -> dict[str, Call]:
+    """Return one start and, if that falls short, the fewest that reach our variance."""
+    peers: dict[str, Call] = {_POWER: partial(_truncated_power, X, m, k)}
+    needed = (1 - RULES["shortfall"]) * _explained(X, _ours(X, m, k))
+    call, starts, most = peers[_POWER], 1, min(X.shape[1], 2048)
+    while _explained(X, call()) < needed and starts < most:
+        call = partial(_many_starts, X, m, k, starts := min(2 * starts, most))
+    return peers | ({f"truncated power, {starts} starts": call} if starts > 1 else {})
 
 
 def _scikit_learn(X: Array, m: int, alpha: float) -> Array:
@@ -107,25 +157,27 @@ def _variance_job(
     return Job(name, label(X, note), ours, peers, accuracy, "variance", target)
 
 
+def _against_power(X: Any, m: int, k: int, note: str) -> Iterator[Job]:
+    """Yield the default fit and the one without a proof, as the peers have none."""
+    peers = _power_peers(X, m, k)
+    name = f"SparsePCA, k={k}" if m == 1 else f"SparsePCA, {m} components"
+    target = 1 if note == "strong spike" else 2
+    for suffix, nodes in ("", None), (", max_nodes=0", 0):
+        ours = partial(_ours, X, m, k, max_nodes=nodes)
+        job = _variance_job(name + suffix, X, note, ours, peers, target)
+        yield replace(job, better=HIGHER)
+
+
 def _one_component() -> Iterator[Job]:
-    for X, k, note in [
-        (_spiked(200, 2000, 20, 10)[0], 20, "strong spike"),
-        (_spiked(1000, 10_000, 30, 10)[0], 30, "strong spike"),
-        (_spiked(100_000, 50, 10, 1)[0], 10, "strong spike"),
-        (_spiked(1400, 1400, 34, 0.9)[0], 34, "weak spike"),
-        (genes("nci60"), 20, "NCI60"),
-    ]:
-        plain: dict[str, Call] = {_POWER: partial(_truncated_power, X, 1, k)}
-        ours = partial(_ours, X, 1, k)
-        target = 1 if "strong" in note else 2
-        yield _variance_job(f"SparsePCA, k={k}", X, note, ours, plain, target)
-        if X.shape[1] >= 2000 and note == "strong spike":
-            ours = partial(_ours, X, 1, k, max_nodes=0)
-            yield _variance_job(
-                f"SparsePCA, k={k}, max_nodes=0", X, note, ours, plain, 1
-            )
-            ours = partial(_ours, X)
-            yield _variance_job("SparsePCA, automatic k", X, note, ours, plain, 1 / 3)
+    for n, p, k in (200, 2000, 20), (1000, 10_000, 30):
+        X, note = _spiked(n, p, k, 10), "strong spike"
+        yield from _against_power(X, 1, k, note)
+        ours, peers = partial(_ours, X), _power_peers(X, 1, k)
+        yield _variance_job("SparsePCA, automatic k", X, note, ours, peers, 1 / 3)
+    yield from _against_power(_spiked(100_000, 50, 10, 1), 1, 10, "strong spike")
+    yield from _against_power(_spiked(1400, 1400, 34, 0.9), 1, 34, "weak spike")
+    yield from _against_power(_quiet_block(500, 6000), 1, 10, "a quiet block")
+    yield from _against_power(genes("nci60"), 1, 20, "NCI60")
 
 
 def _many_components() -> Iterator[Job]:
@@ -145,8 +197,7 @@ def _many_components() -> Iterator[Job]:
     ours = partial(_ours, X, 10, mean_count)
     note = f"Khan, {mean_count} genes each"
     yield _variance_job(name, X, note, ours, {"scikit-learn": lasso}, 10)
-    plain = partial(_truncated_power, X, 10, mean_count)
-    yield _variance_job(name, X, note, ours, {_POWER: plain})
+    yield from _against_power(X, 10, mean_count, note)
 
 
 def _features() -> Iterator[Job]:
@@ -159,9 +210,7 @@ def _features() -> Iterator[Job]:
         ours = partial(_ours, gappy, 1, 20)
         yield _variance_job("SparsePCA, a fifth missing", X, note, ours, peers)
     counts = sparse.csr_array(_cells(2000, 5000) * (rng.random((2000, 5000)) < 0.25))
-    peers = {_POWER: partial(_truncated_power, counts, 3, 20)}
-    ours = partial(_ours, counts, 3, 20)
-    yield _variance_job("SparsePCA, 3 components", counts, "CSR at 5%", ours, peers)
+    yield from _against_power(counts, 3, 20, "CSR at 5%")
 
 
 def _path(X: Array, k: int) -> Job:
