@@ -83,14 +83,17 @@ def _truncated_power(X: Any, m: int, k: int) -> Array:
 
 
 def _many_starts(X: Any, m: int, k: int, starts: int) -> Array:
-    """Iterate from the largest variances, all at once, until no run gains 0.01%."""
+    """Iterate from the largest variances, all at once, until no run gains 0.01%.
+
+    Without the median variance on the diagonal, runs leave their start more readily.
+    """
     X, squares, removed = _centred(X)
     V, p = np.zeros((m, X.shape[1])), X.shape[1]
     gram = X.T @ X if 8 * starts > p and not sparse.issparse(X) else None
     for v in V:
         left = squares - np.square(removed).sum(axis=0)
         supports, loadings = np.argsort(-left)[:starts, None], np.ones((starts, 1))
-        before, best = np.zeros(starts), 0
+        before, best, noise = np.zeros(starts), 0, np.median(left)
         while len(supports):
             ends = np.arange(len(supports) + 1) * supports.shape[1]
             W = sparse.csr_array(
@@ -103,6 +106,8 @@ def _many_starts(X: Any, m: int, k: int, starts: int) -> Array:
                 best, image = values[i], images[i]
                 v[:], v[supports[i]] = 0, loadings[i]
             images, before = images[rising := values > 1.0001 * before], values[rising]
+            held = np.arange(len(images))[:, None], supports[rising]
+            images[held] -= noise * loadings[rising]
             supports = np.argpartition(np.abs(images), -k)[:, -k:]
             loadings = np.take_along_axis(images, supports, 1)
             loadings /= np.linalg.norm(loadings, axis=1, keepdims=True)
@@ -157,12 +162,14 @@ def _variance_job(
     return Job(name, label(X, note), ours, peers, accuracy, "variance", target)
 
 
-def _against_power(X: Any, m: int, k: int, note: str) -> Iterator[Job]:
-    """Yield the default fit and the one without a proof, as the peers have none."""
+def _against_power(
+    X: Any, m: int, k: int, note: str, both: bool = False
+) -> Iterator[Job]:
+    """Yield the default fit; with `both`, also the one that proves next to nothing."""
     peers = _power_peers(X, m, k)
     name = f"SparsePCA, k={k}" if m == 1 else f"SparsePCA, {m} components"
     target = 1 if note == "strong spike" else 2
-    for suffix, nodes in ("", None), (", max_nodes=0", 0):
+    for suffix, nodes in [("", None), (", max_nodes=0", 0)][: 1 + both]:
         ours = partial(_ours, X, m, k, max_nodes=nodes)
         job = _variance_job(name + suffix, X, note, ours, peers, target)
         yield replace(job, better=HIGHER)
@@ -171,13 +178,13 @@ def _against_power(X: Any, m: int, k: int, note: str) -> Iterator[Job]:
 def _one_component() -> Iterator[Job]:
     for n, p, k in (200, 2000, 20), (1000, 10_000, 30):
         X, note = _spiked(n, p, k, 10), "strong spike"
-        yield from _against_power(X, 1, k, note)
+        yield from _against_power(X, 1, k, note, both=True)
         ours, peers = partial(_ours, X), _power_peers(X, 1, k)
         yield _variance_job("SparsePCA, automatic k", X, note, ours, peers, 1 / 3)
     yield from _against_power(_spiked(100_000, 50, 10, 1), 1, 10, "strong spike")
     yield from _against_power(_spiked(1400, 1400, 34, 0.9), 1, 34, "weak spike")
     yield from _against_power(_quiet_block(500, 6000), 1, 10, "a quiet block")
-    yield from _against_power(genes("nci60"), 1, 20, "NCI60")
+    yield from _against_power(genes("nci60"), 1, 20, "NCI60", both=True)
 
 
 def _many_components() -> Iterator[Job]:
@@ -197,7 +204,7 @@ def _many_components() -> Iterator[Job]:
     ours = partial(_ours, X, 10, mean_count)
     note = f"Khan, {mean_count} genes each"
     yield _variance_job(name, X, note, ours, {"scikit-learn": lasso}, 10)
-    yield from _against_power(X, 10, mean_count, note)
+    yield from _against_power(X, 10, mean_count, note, both=True)
 
 
 def _features() -> Iterator[Job]:

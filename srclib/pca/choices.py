@@ -57,7 +57,7 @@ def _count_associated(S: Covariance, n: Array, v: Array, image: Array) -> int:
     # Each variable is compared with the score without it, so none vouches for itself.
     shared = image - v * variances
     spread = v @ image - v * (image + shared)
-    usable = spread > 1e-12 * (v @ image)
+    usable = spread > 1e-6 * (v @ image)  # `image` has single precision
     explained = np.divide(shared**2, spread, out=np.zeros(len(v)), where=usable)
     # A quiet variable adds little variance however well it correlates, so it has to
     # stand out from the typical noise as well as from its own.
@@ -77,11 +77,12 @@ def _count_associated(S: Covariance, n: Array, v: Array, image: Array) -> int:
     return k
 
 
-def _settle(S: Covariance, n: Array, v: Array) -> Direction:
+def _settle(searcher: Searcher, n: Array, v: Array) -> Direction:
     """Count the associated variables, refit with that many, and repeat."""
-    seen: set[int] = set()
+    S, seen = searcher.S, set[int]()
     for _ in range(8):
-        if (k := _count_associated(S, n, v, image := S @ v)) in seen:
+        image = searcher.signal.image(v)
+        if (k := _count_associated(S, n, v, image)) in seen:
             break
         seen.add(k)
         found = best_on(S, largest_entries(image if k > 1 else S.diagonal, k))
@@ -106,7 +107,7 @@ def choose_sparsity(searcher: Searcher, sizes: Array) -> Direction:
     # Efficient methods find weak spikes with up to about sqrt(n) variables.
     sparse = searcher.run(min(max(math.isqrt(n), 2), max(p // 2, 1))).vector
     starts = sparse, searcher.leading()
-    return max((_settle(S, sizes, start) for start in starts), key=merit)
+    return max((_settle(searcher, sizes, start) for start in starts), key=merit)
 
 
 @obeys_progress

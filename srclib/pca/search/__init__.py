@@ -89,14 +89,15 @@ class Searcher:
         """Go on to what the score of `v` leaves, where most maxima hardly move."""
         later = Searcher(self.S.deflated(v))
         for k, runs in self._maxima.items():
-            image = self._signal.image(v) / self._signal.unit
+            image = self.signal.image(v) / self.signal.unit
             shared = np.vecdot(image[runs.supports], runs.loadings)
             losses = shared**2 / max(image @ v, 1e-30)
             later._earlier_maxima[k] = replace(runs, values=runs.values - losses)
         return later
 
     @cached_property
-    def _signal(self) -> CovarianceMinusNoise:
+    def signal(self) -> CovarianceMinusNoise:
+        """The matrix that steers the search."""
         middle = (len(self.S) - 1) // 2
         noise = np.partition(self.S.diagonal, middle)[middle]
         return CovarianceMinusNoise(self.S, noise)
@@ -105,7 +106,7 @@ class Searcher:
     def _columns(self) -> Indices:
         """Order the variables by variance, with ties scattered."""
         S = self.S
-        variances = np.round(S.diagonal / self._signal.unit, 12)
+        variances = np.round(S.diagonal / self.signal.unit, 12)
         order = np.argsort(-variances)
         if np.diff(variances[order]).all():
             return order
@@ -114,7 +115,7 @@ class Searcher:
 
     def _off_diagonal(self, vectors: Array32) -> Array32:
         """Multiply each row by the matrix without its diagonal."""
-        return self._signal.times(vectors) - self._signal.diagonal * vectors
+        return self.signal.times(vectors) - self.signal.diagonal * vectors
 
     @cached_property
     def _random_sums(self) -> Array32:
@@ -135,7 +136,7 @@ class Searcher:
 
     def leading(self) -> Array:
         """Return a rough leading eigenvector."""
-        A, vectors = self._signal, self._probes
+        A, vectors = self.signal, self._probes
         for _ in range(2):
             basis = np.linalg.qr(vectors.T)[0].T
             vectors = A.times(basis) + A.noise * basis
@@ -144,7 +145,7 @@ class Searcher:
     @cached_property
     def _sample_size(self) -> float:
         """Return the n at which noise would give correlations of the observed size."""
-        variances = np.abs(self.S.diagonal) / self._signal.unit
+        variances = np.abs(self.S.diagonal) / self.signal.unit
         products = variances @ (variances.sum() - variances)
         # A random sum's squared length estimates the sum of squares off the diagonal.
         squares = np.square(self._random_sums, dtype=float).sum() / _FIRST_STARTS
@@ -152,11 +153,11 @@ class Searcher:
 
     def _clear_level(self, k: int) -> float:
         strength = chance_strength(self._sample_size, len(self.S), k)
-        return _CLEAR * self._signal.noise * strength
+        return _CLEAR * self.signal.noise * strength
 
     def improve(self, found: Direction) -> Direction:
         """Climb from `found`; search afresh only if noise could have made it."""
-        support, A = np.flatnonzero(found.vector), self._signal
+        support, A = np.flatnonzero(found.vector), self.signal
         k = len(support)
         excess = found.value / A.unit - A.noise
         if 1 < k < len(self.S) and excess > self._clear_level(k):
@@ -170,7 +171,7 @@ class Searcher:
             return best_on(S, np.arange(p) if k == p else self._columns[:1])
         if math.comb(p, min(k, p - k, 20)) * k * k <= 200_000:  # where it is faster
             return exhaustive_search(S, k)
-        A, clear = self._signal, self._clear_level(k)
+        A, clear = self.signal, self._clear_level(k)
         # Small problems can afford more starts in the same few calls.
         tried = min(p, max(_FIRST_STARTS, 2**14 // p))
         starts = [A.rows(self._columns[:tried]), self._probes]
@@ -193,7 +194,7 @@ class Searcher:
 
     def pass_messages(self, found: Direction, k: int) -> Direction:
         """Climb from what message passing makes of a few seeds; keep the best."""
-        A, n = self._signal, max(round(self._sample_size), 2)
+        A, n = self.signal, max(round(self._sample_size), 2)
         # The best value so far is about the weakest strength that could be detected.
         if k == len(self.S) or not 0 < A.noise < found.value / A.unit:
             return found
@@ -208,7 +209,7 @@ class Searcher:
     def _try_harder(self, runs: Runs, tried: int, clear: float) -> Runs:
         """Start from further columns, doubling their number until the runs settle."""
         pool, k = self._rivals_pool(runs, clear), runs.supports.shape[1]
-        A, p = self._signal.restricted(pool), len(pool)
+        A, p = self.signal.restricted(pool), len(pool)
         A.S = A.S.for_products(math.inf if p <= 2048 else 8 * PRODUCTS)
         batch = max(_BATCH_ENTRIES // p, _FIRST_STARTS)
         # Equal variances give no hint of where to start, so more starts are needed.
@@ -239,7 +240,7 @@ class Searcher:
         best, count = runs.best(1), len(self.S)
         if self.S.semidefinite and best.values[0] > clear:
             weakest = float(best.values[0] * np.square(best.loadings).min())
-            count = int(np.sum(self.S.diagonal > weakest * self._signal.unit))
+            count = int(np.sum(self.S.diagonal > weakest * self.signal.unit))
         return np.sort(self._columns[: max(count, _ENOUGH_STARTS + best.loadings.size)])
 
     def _finish(self, finalists: Runs) -> Direction:
@@ -255,7 +256,7 @@ class Searcher:
         found = best_on(S, support)
         while support.tobytes() not in seen:
             seen.add(support.tobytes())
-            image = self._signal.image(found.vector)
+            image = self.signal.image(found.vector)
             proposal = largest_entries(image, len(support))
             if np.array_equal(proposal, support):
                 proposal = _exchange(S, found, image, support)
