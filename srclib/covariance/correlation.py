@@ -18,10 +18,19 @@ from srclib._core.checks import (
     name_columns,
 )
 from srclib._core.inputs import unwrap
-from srclib._core.linalg import Indices, unit_rows
+from srclib._core.linalg import unit_rows
 from srclib._core.progress import obeys_progress
-from srclib.covariance import tiles
-from srclib.covariance.tiles import MAX_BYTES, Columns, SparseColumns
+from srclib.covariance.thresholding import MAX_BYTES
+from srclib.covariance.tiles import (
+    Entries,
+    Panel,
+    PanelMaker,
+    SparsePanel,
+    Tiles,
+    dense_kind,
+    plain_panel,
+    symmetric_array,
+)
 
 Weights = ArrayLike | str | None
 
@@ -39,108 +48,102 @@ def _row_factors(weights: ArrayLike | str, n: int) -> Array:
     return np.sqrt(shares)
 
 
-def _dense_columns(X: Any, weights: Weights, names: Any) -> tuple[Columns, Indices]:
-    """Return the centred columns at unit length, and which of them are constant."""
-    values = check_matrix(X)
-    check_finite(values, names)
-    # Tiles read whole columns; a single product is as fast without the transposition.
-    order: Any = "F" if values.shape[1] > tiles.TILE else "K"
-    if weights is None:
-        # Starting from a row makes a constant column exactly zero.
-        rows = np.subtract(values, values[0], order=order)
-        rows -= np.einsum("ij->j", rows) / len(rows)
-    else:
-        rows = unit_rows(values, out=np.empty_like(values, order=order))
-        rows *= _row_factors(weights, len(rows))[:, None]
-    columns = unit_rows(rows.T, out=rows.T)
-    constant = np.flatnonzero(columns[:, -1] == 0)
-    return Columns(columns), constant[~columns[constant].any(axis=1)]
-
-
-def _scale_rows(matrix: sparse.csr_array, divisors: Array) -> None:
-    matrix.data /= np.where(divisors > 0, divisors, 1).repeat(np.diff(matrix.indptr))
-
-
-def _row_lengths(matrix: sparse.csr_array) -> Array:
-    """Return the length of each row, without squaring a value that could overflow."""
-    filled = np.flatnonzero(np.diff(matrix.indptr))
-    lengths = np.zeros(matrix.shape[0])
-    lengths[filled] = np.hypot.reduceat(np.abs(matrix.data), matrix.indptr[filled])
-    return lengths
-
-
-def _sparse_columns(X: Any, weights: Weights, names: Any) -> tuple[Columns, Indices]:
-    """Like `_dense_columns`, with each mean kept beside the stored values."""
-    if X.dtype.kind == "c":
-        raise ValueError("X is complex; only real data are supported.")
-    check_matrix(np.broadcast_to(0.0, X.shape))
+def _dense_panels(X: Array, weights: Weights, names: Any) -> PanelMaker:
+    """Return a maker of centred columns at unit length; a constant one is zero."""
     n, p = X.shape
-    columns = sparse.csr_array(X.T, dtype=float, copy=True)
-    columns.sum_duplicates()
-    if not np.isfinite(columns.data).all():
-        check_finite(abs(columns).max(axis=1).toarray().reshape(1, p), names)
+    kind, order = dense_kind(p)
+    with np.errstate(invalid="ignore"):
+        means = np.full(n, 1 / n) @ X
+    check_finite(means[None], names)
     if weights is not None:
-        lengths = _row_lengths(columns.T.tocsr())
-        factors = _row_factors(weights, n) / np.where(lengths > 0, lengths, 1)
-        columns.data *= factors[columns.indices]
-    else:
+        rows = unit_rows(X, out=np.empty_like(X.T, order=order).T)
+        rows *= _row_factors(weights, n)[:, None]
+        return partial(plain_panel, unit_rows(rows.T, out=rows.T).T)
+    constant = X[0] == X[-1]
+    constant[constant] = (X[:, constant] == X[0, constant]).all(axis=0)
+    means[constant] = X[0, constant]
+
+    def panel(chosen: Any) -> Panel:
+        columns = np.subtract(X.T[chosen], means[chosen, None], order=order)
+        return kind(unit_rows(columns, out=columns), 1.0 - constant[chosen])
+
+    return panel
+
+
+def _to_unit_length(data: Array, groups: np.ndarray, count: int) -> Array:
+    """Scale each group of `data` in place, without overflow; return 0 or 1 for each."""
+    largest = np.zeros(count)
+    np.maximum.at(largest, groups, np.abs(data))
+    data /= np.where(largest > 0, largest, 1)[groups]
+    data /= np.sqrt(np.maximum(np.bincount(groups, data**2, count), 1))[groups]
+    return np.sign(largest)
+
+
+def _sparse_panels(X: Any, weights: Weights, names: Any) -> PanelMaker:
+    """Like `_dense_panels`, with each mean kept beside the stored values."""
+    check_matrix(np.broadcast_to(X.dtype.type(0), X.shape))
+    X, n = sparse.csr_array(X), X.shape[0]
+    check_finite(X, names)
+    if weights is not None:
+        X = X.astype(float)
+        X.sum_duplicates()
+        rows = np.arange(n).repeat(np.diff(X.indptr))
+        _to_unit_length(X.data, rows, n)
+        X.data *= _row_factors(weights, n)[rows]
+
+    def panel(chosen: Any) -> Panel:
+        part = X[:, chosen].astype(float)
+        part.sum_duplicates()
+        columns, p = part.indices.astype(np.intp), part.shape[1]
+        if weights is not None:
+            diagonal = _to_unit_length(part.data, columns, p)
+            return SparsePanel(part, diagonal, np.zeros(p))
         # The mean of a column with no zero can dwarf its spread, and would cancel it.
-        for j in np.flatnonzero(np.diff(columns.indptr) == n):
-            stored = columns.data[columns.indptr[j] : columns.indptr[j + 1]]
-            stored -= stored[0]
-    lengths = _row_lengths(columns)
-    _scale_rows(columns, lengths)
-    means = np.zeros(p) if weights is not None else columns.sum(axis=1) / n
-    spreads = np.sqrt(1 - n * means**2)
-    _scale_rows(columns, spreads)
-    return SparseColumns(columns, -means / spreads), np.flatnonzero(lengths == 0)
+        full = np.bincount(columns, None, p) == n
+        part.data -= (part[:1].toarray()[0] * full)[columns]
+        diagonal = _to_unit_length(part.data, columns, p)
+        means = part.sum(axis=0) / n
+        spreads = np.sqrt(1 - n * means**2)
+        part.data /= spreads[columns]
+        return SparsePanel(part, diagonal, -means / spreads)
+
+    return panel
 
 
-def _p_values(left: Any, right: Any, level: float) -> tuple[Indices, Array, Array]:
-    """Return the places, correlations and p-values of the pairs at most at `level`."""
-    freedom = left.values.shape[1] - 1
-    places, r = left.above(right, erfcinv(level) * np.sqrt(2 / freedom) * (1 - 1e-9))
-    fourth = left.squares.products(right.squares, places)
-    variances = np.maximum(fourth / (1 + 2 * r**2), 1 / freedom)
-    p_values = erfc(np.abs(r) / np.sqrt(2 * variances))
-    kept = p_values <= level
-    return places[kept], r[kept], p_values[kept]
-
-
-def _significant(level: float, left: Any, right: Any) -> tuple[Indices, Array]:
-    places, r, p_values = _p_values(left, right, level)
-    return places, np.column_stack([r, p_values])
-
-
-def _step_up(p_values: Array, slope: float) -> int:
-    """Return the largest k for which the k-th least p-value is at most k * slope."""
-    passed = np.flatnonzero(
-        np.sort(p_values) <= slope * np.arange(1, len(p_values) + 1)
+def _significant(level: float, n: int, left: Panel, right: Panel) -> Entries:
+    """Return the correlations and p-values of the pairs significant at `level`."""
+    least = erfcinv(level) * np.sqrt(2 / (n - 1)) * (1 - 1e-9)
+    rows, columns, r = left.above(right, least)
+    squares = left.squares()
+    fourth = squares.products(
+        squares if right is left else right.squares(), rows, columns
     )
-    return passed[-1] + 1 if passed.size else 0
+    variances = np.maximum(fourth / (1 + 2 * r**2), 1 / (n - 1))
+    p_values = erfc(np.abs(r) / np.sqrt(2 * variances))
+    found = Entries(rows, columns, np.column_stack([r, p_values]))
+    return found.where(p_values <= level)
 
 
-def _discoveries(
-    columns: Columns, fdr: float, max_bytes: float, n_jobs: int | None
-) -> sparse.csr_array:
-    """Return the upper triangle that Benjamini and Hochberg's rule keeps."""
-    p = len(columns)
-    slope = fdr / max(p * (p - 1) // 2, 1)
+def _step_up(found: Entries, slope: float) -> int:
+    """Return the largest k for which the k-th least p-value is at most k * slope."""
+    ranks = np.arange(1, len(found.rows) + 1)
+    return ranks[np.sort(found.values[:, 1]) <= slope * ranks].max(initial=0)
+
+
+def _discoveries(tiles: Tiles, n: int, fdr: float) -> Entries:
+    """Return the correlations that Benjamini and Hochberg's rule keeps."""
+    slope = fdr / max(tiles.p * (tiles.p - 1) // 2, 1)
     # Only pairs below the final cut need be held, and a sample tells where it lies.
-    sample = tiles.sample_columns(columns)
-    pairs = max(len(sample) * (len(sample) - 1) // 2, 1)
-    count = _step_up(_p_values(sample, sample, fdr)[2], 2 * fdr / pairs)
-    level = min(2 * fdr * (count + 10) / pairs, fdr)
+    found, pairs = tiles.sample(partial(_significant, fdr, n))
+    level = min(2 * fdr * (_step_up(found, 2 * fdr / pairs) + 10) / pairs, fdr)
     while True:
-        select = partial(_significant, level)
-        i, j, found = tiles.upper_entries(
-            columns, select, f"fdr={fdr:g}", max_bytes, n_jobs
-        )
-        if level == fdr or slope * len(found) < level:
+        found = tiles.entries(partial(_significant, level, n), f"fdr={fdr:g}")
+        if level == fdr or slope * len(found.rows) < level:
             break
-        level = min(2 * slope * len(found), fdr)  # the sample missed a dense block
-    kept = found[:, 1] <= slope * _step_up(found[:, 1], slope)
-    return tiles.upper_triangle((i[kept], j[kept], found[kept, 0]), p)
+        level = min(2 * slope * len(found.rows), fdr)  # the sample missed a dense block
+    r, p_values = found.values.T
+    kept = p_values <= slope * _step_up(found, slope)
+    return Entries(found.rows[kept], found.columns[kept], r[kept])
 
 
 @obeys_progress
@@ -175,7 +178,7 @@ def sparse_correlation(
         ``tyler(X, alpha).weights``, or "sign" for equal weights.
     max_bytes : float, default 2e9
         A larger result is refused early, from the size of a sample of it. Assembly
-        takes about 2.5 times the result's size.
+        takes about twice the result's size.
     n_jobs : int or None, default -1
         Workers for the tiles: threads, or those of the active joblib backend.
     progress : bool, default True
@@ -220,28 +223,24 @@ def sparse_correlation(
         threshold = check_number("threshold", threshold)
     elif check_number("fdr", fdr, positive=True) >= 1:
         raise ValueError(f"fdr={fdr!r} is not allowed; use a number between 0 and 1.")
-    max_bytes = check_number("max_bytes", max_bytes, positive=True)
     matrix, _, names = unwrap(X)
-    standardise = _sparse_columns if sparse.issparse(matrix) else _dense_columns
-    columns, constant = standardise(matrix, weights, names)
-    if constant.size:
+    if sparse.issparse(matrix):
+        panel = _sparse_panels(matrix, weights, names)
+    else:
+        matrix = check_matrix(matrix)
+        panel = _dense_panels(matrix, weights, names)
+    n, p = matrix.shape
+    tiles = Tiles(panel, p, max_bytes, n_jobs)
+    if (constant := np.flatnonzero(tiles.diagonal == 0)).size:
         labels = constant if names is None else np.asarray(names)[constant]
         warnings.warn(
             f"Column(s) {name_columns(labels.tolist())} are constant, and correlate "
             "with no other.",
-            stacklevel=2,
+            stacklevel=3,
         )
-    ones = np.ones(len(columns))
     if threshold is None:
-        upper = _discoveries(columns, float(fdr or 0), max_bytes, n_jobs)
-        result = tiles.mirrored(upper, ones)
-    else:
-        result = tiles.thresholded_gram(
-            columns if isinstance(columns, SparseColumns) else columns.values.T,
-            threshold if threshold < 1 else 2.0,  # rounding can lift a 1 above 1
-            diagonal=ones,
-            max_bytes=max_bytes,
-            n_jobs=n_jobs,
-        )
-    np.clip(result.data, -1, 1, out=result.data)
-    return result
+        upper = _discoveries(tiles, n, float(fdr or 0))
+    else:  # rounding can lift a 1 above 1
+        upper = tiles.thresholded(threshold if threshold < 1 else 2.0)
+    np.clip(upper.values, -1, 1, out=upper.values)
+    return symmetric_array(upper, np.ones(p))

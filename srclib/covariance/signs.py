@@ -9,7 +9,7 @@ from srclib._core.checks import Array, check_data, check_dense_size, check_numbe
 from srclib._core.linalg import unit_rows
 from srclib._core.progress import obeys_progress
 from srclib.covariance.centre import column_medians
-from srclib.covariance.tiles import thresholded_gram
+from srclib.covariance.thresholding import MAX_BYTES
 
 _TOLERANCE = 1e-3
 _MOST_STEPS = 100
@@ -74,8 +74,9 @@ def thresholded_signs(
     count = np.count_nonzero(np.einsum("ij,ij->i", signs, signs))
     if not count:
         raise ValueError("X has only rows of zeros, which have no direction.")
-    signs *= np.sqrt(signs.shape[1] / count)
-    return thresholded_gram(signs, t)
+    from srclib.covariance.tiles import thresholded_gram  # loads Numba
+
+    return thresholded_gram(signs, signs.shape[1] / count, t, "hard", MAX_BYTES, -1)
 
 
 def _concordances(X: Array) -> Array:

@@ -6,6 +6,8 @@ from numpy.typing import ArrayLike
 from srclib._core.checks import Array, check_choice, check_number, check_symmetric
 
 RULES = ("hard", "soft", "scad")
+#: The default limit on the size of a sparse result; about 170 million entries.
+MAX_BYTES = 2e9
 
 # Fan and Li's choice: SCAD leaves entries beyond this many thresholds unchanged.
 _SCAD_KNEE = 3.7

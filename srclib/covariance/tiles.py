@@ -1,283 +1,311 @@
-"""Chosen entries of YᵀY, found in tiles so that the matrix is never held densely."""
+"""Chosen entries of YᵀY, found in tiles so that the matrix is never held densely.
 
-from collections.abc import Callable, Generator
-from contextlib import closing, nullcontext
-from functools import cached_property, partial
-from typing import Any, Self
+The columns of Y are cut into panels, and each pair of panels gives a tile.
+"""
+
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import ThreadingBackend, get_active_backend
 from numpy.typing import NDArray
 from scipy import sparse
 
 from srclib._core.checks import Array, check_number
-from srclib._core.linalg import Indices
+from srclib._core.compiled import compiled
 from srclib._core.progress import progress_bar
 from srclib._core.threads import ONE_THREAD
 from srclib.covariance.thresholding import shrink
 
-#: The default limit on the size of a sparse result; about 170 million entries.
-MAX_BYTES = 2e9
-#: A tile of the matrix has this many rows and columns, and stays in the cache.
-TILE = 512
-
-# A task takes two panels of this many columns, which is enough to repay sending them.
-_PANEL = 2048
-# Up to here, neither starting workers nor sampling the result's size pays.
-_FEW_COLUMNS = 2 * _PANEL
+# Up to this many columns make one tile. Samples and blocks of rows have this size too.
+_BLOCK = 512
+# A tile of wider panels would leave the cache.
+_WIDEST = 1024
+# Beyond this share of a dense product's terms, BLAS does all of them sooner.
+_CROWDED = 0.05
 _ENTRY_BYTES = 12
-# Assembling the result briefly takes this many times its size.
-_ASSEMBLY = 2.5
-# Beyond this share of a tile, one dense product is cheaper than separate sums.
-_CROWDED = 0.02
-# Numbers gathered at a time for those sums, to stay in the cache.
-_GATHERED = 2**14
 
-Entries = tuple[NDArray[np.int32], NDArray[np.int32], Array]
+Places = NDArray[np.int32]
 
 
-def _above(values: NDArray, t: float, upper: bool) -> Indices:
-    """Return the flat places above `t` in size; if `upper`, only over the diagonal."""
-    places = np.flatnonzero((values > t) | (values < -t))
-    return places[np.less(*np.divmod(places, len(values)))] if upper else places
+class Entries(NamedTuple):
+    """Entries of a matrix, listed so that each row's and each column's are in order."""
+
+    rows: Places
+    columns: Places
+    values: Array
+
+    def where(self, kept: NDArray[np.bool_]) -> "Entries":
+        """Return the entries that are marked."""
+        return self if kept.all() else Entries(*(part[kept] for part in self))
 
 
-class Columns:
-    """Columns of Y, each held as one row of `values`."""
-
-    def __init__(self, values: Any) -> None:
-        self.values = values
-
-    def __len__(self) -> int:
-        return self.values.shape[0]
-
-    def __getitem__(self, chosen: slice | Indices) -> "Columns":
-        return Columns(self.values[chosen])
-
-    @cached_property
-    def squares(self) -> "Columns":
-        """The columns with every entry squared."""
-        return Columns(np.square(self.values))
-
-    @cached_property
-    def _single(self) -> tuple[NDArray[np.float32], float]:
-        """The values in single precision, and a bound on the rounding of a product."""
-        single = self.values.astype(np.float32)
-        longest = np.vecdot(single, single).max()
-        return single, float((single.shape[1] + 3) * np.finfo(np.float32).eps * longest)
-
-    def products(self, other: Self, places: Indices) -> Array:
-        """Return the entries at some flat places of the tile with `other`."""
-        if len(places) > _CROWDED * len(self) * len(other):
-            return (self.values @ other.values.T).take(places)
-        rows, columns = np.divmod(places, len(other))
-        found = np.empty(len(places))
-        step = 1 + _GATHERED // self.values.shape[1]
-        for start in range(0, len(places), step):
-            part = slice(start, start + step)
-            left = self.values.take(rows[part], axis=0)
-            found[part] = np.vecdot(left, other.values.take(columns[part], axis=0))
-        return found
-
-    def above(self, other: Self, t: float) -> tuple[Indices, Array]:
-        """Return the flat places and values of the pairs whose product exceeds `t`."""
-        (left, slack), (right, other_slack) = self._single, other._single
-        # Single precision screens, at twice the speed; no entry is lost to rounding.
-        places = _above(left @ right.T, t - max(slack, other_slack), other is self)
-        found = self.products(other, places)
-        kept = np.abs(found) > t
-        return places[kept], found[kept]
+@compiled
+def _places_above(tile: NDArray, t: float, upper: bool) -> tuple[Places, Places]:
+    """Return where `tile` exceeds `t` in size; if `upper`, only over its diagonal."""
+    height, width = tile.shape
+    limit, count = tile.dtype.type(t), 0
+    # One word marks 32 rows of a column, so this pass vectorises and the next is short.
+    marks = np.zeros((height // 32 + 1, width), np.uint32)
+    for i in range(height):
+        first, bit = (i + 1) * upper, np.uint32(1 << i % 32)
+        row, words = tile[i, first:], marks[i // 32, first:]
+        for j in range(len(row)):
+            words[j] |= bit * (abs(row[j]) > limit)
+    for word in marks.ravel():
+        while word:
+            word, count = word & (word - 1), count + 1
+    rows, columns = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
+    count = 0
+    for band in range(len(marks)):
+        for j in range(width):
+            word = marks[band, j]
+            for i in range(32 if word else 0):
+                rows[count], columns[count] = 32 * band + i, j
+                count += (word >> i) & 1
+    return rows[:count], columns[:count]
 
 
-class SparseColumns(Columns):
-    """Columns that are each a row of a CSR array plus a constant."""
+@compiled
+def _inner_products(left: Array, right: Array, rows: Places, columns: Places) -> Array:
+    found = np.empty(len(rows))
+    for k in range(len(rows)):
+        i, j, total = rows[k], columns[k], 0.0
+        for m in range(left.shape[1]):
+            total += left[i, m] * right[j, m]
+        found[k] = total
+    return found
 
-    def __init__(self, values: sparse.csr_array, offsets: Array) -> None:
-        super().__init__(values)
-        self.offsets = offsets
 
-    def __getitem__(self, chosen: slice | Indices) -> "SparseColumns":
-        return SparseColumns(self.values[chosen], self.offsets[chosen])
+@compiled
+def _add_sparse_product(tile: Array, left: tuple, right: tuple) -> None:
+    """Add AᵀB to `tile`, given the three arrays of each in CSR format."""
+    (ends, places, data), (other_ends, other_places, other_data) = left, right
+    for m in range(len(ends) - 1):
+        row = slice(other_ends[m], other_ends[m + 1])
+        columns, values = other_places[row], other_data[row]
+        for a in range(ends[m], ends[m + 1]):
+            i, value = np.uintp(places[a]), data[a]  # unsigned, to skip a test
+            for b in range(len(columns)):
+                tile[i, np.uintp(columns[b])] += value * values[b]
 
-    @cached_property
-    def squares(self) -> "SparseColumns":
+
+@compiled
+def _deal(
+    rows: Places, columns: Places, values: Array, slots: NDArray, result: tuple
+) -> None:
+    """Put each entry in the next free slot of its row."""
+    data, indices = result
+    for k in range(len(rows)):
+        slot = slots[rows[k]]
+        data[slot], indices[slot] = values[k], columns[k]
+        slots[rows[k]] = slot + 1
+
+
+def symmetric_array(upper: Entries, diagonal: Array) -> sparse.csr_array:
+    """Return the symmetric array with this diagonal and these entries over it."""
+    p, size = len(diagonal), 2 * len(upper.values) + len(diagonal)
+    counts = np.bincount(upper.rows, None, p) + np.bincount(upper.columns, None, p) + 1
+    ends, places = np.append(0, counts.cumsum()), np.arange(p, dtype=np.int32)
+    slots, result = ends.copy(), (np.empty(size), np.empty(size, np.int32))
+    _deal(upper.columns, upper.rows, upper.values, slots, result)
+    _deal(places, places, diagonal, slots, result)
+    _deal(*upper, slots, result)
+    index = np.int32 if size < 2**31 else np.int64
+    return sparse.csr_array((*result, ends.astype(index)), shape=(p, p))
+
+
+class Panel:
+    """Columns of Y, each held as one row of `values`, and their squared lengths."""
+
+    def __init__(self, values: Any, diagonal: Array) -> None:
+        self.values, self.diagonal = values, diagonal
+
+    def squares(self) -> Self:
+        """Return the panel with every entry squared, for use in `products`."""
+        return type(self)(np.square(self.values), self.diagonal)
+
+    def tile(self, other: Self) -> Array:
+        """Return the inner products of these columns with those of `other`."""
+        return self.values @ other.values.T
+
+    def products(self, other: Self, rows: Places, columns: Places) -> Array:
+        """Return the tile's entries at some places."""
+        return self.tile(other)[rows, columns]
+
+    def above(self, other: Self, t: float) -> Entries:
+        """Return the entries of the tile that exceed `t` in size, each pair once."""
+        tile = self.tile(other)
+        rows, columns = _places_above(tile, t, other is self)
+        return Entries(rows, columns, tile[rows, columns])
+
+
+class ScreenedPanel(Panel):
+    """A panel in C order, whose pairs are screened in single precision.
+
+    That takes half the time. Those that pass are computed again, so none is lost.
+    """
+
+    def products(self, other: Self, rows: Places, columns: Places) -> Array:
+        if len(rows) > _CROWDED * len(self.values) * len(other.values):
+            return super().products(other, rows, columns)
+        return _inner_products(self.values, other.values, rows, columns)
+
+    def _rough_tile(self, other: Self, start: int) -> NDArray[np.float32]:
+        terms = np.s_[:, start : start + _BLOCK]
+        left = self.values[terms].astype(np.float32)
+        right = left if other is self else other.values[terms].astype(np.float32)
+        return left @ right.T
+
+    def above(self, other: Self, t: float) -> Entries:
+        # Summing by blocks keeps the rounding small, however many rows there are.
+        tile, n = self._rough_tile(other, 0), self.values.shape[1]
+        for start in range(_BLOCK, n, _BLOCK):
+            tile += self._rough_tile(other, start)
+        longest = max(self.diagonal.max(), other.diagonal.max(), 1)
+        rounding = (_BLOCK + n / _BLOCK + 3) * 2.0**-23 * longest
+        rows, columns = _places_above(tile, t - rounding, other is self)
+        values = self.products(other, rows, columns)
+        return Entries(rows, columns, values).where(np.abs(values) > t)
+
+
+class SparsePanel(Panel):
+    """Columns that are each a column of a CSR array plus a constant."""
+
+    def __init__(self, values: sparse.csr_array, diagonal: Array, offsets: Array):
+        super().__init__(values, diagonal)
+        self.offsets, self.sums = offsets, values.sum(axis=0)
+
+    def squares(self) -> Self:
         squares = self.values.copy()
-        squares.data *= squares.data + 2 * self.offsets.repeat(np.diff(squares.indptr))
-        return SparseColumns(squares, self.offsets**2)
+        squares.data *= squares.data + 2 * self.offsets[squares.indices]
+        return type(self)(squares, self.diagonal, self.offsets**2)
 
-    @cached_property
-    def _by_row(self) -> sparse.csr_array:
-        return self.values.T.tocsr()
-
-    @cached_property
-    def _sums(self) -> Array:
-        return self.values.sum(axis=1)
-
-    def _tile(self, other: Self) -> Array:
-        n = self.values.shape[1]
-        tile = np.outer(self.offsets, other._sums + n * other.offsets)
-        tile += np.outer(self._sums, other.offsets)
-        if self.values.nnz * other.values.nnz < _CROWDED * tile.size * n * n:
-            return tile + (self.values @ other._by_row).toarray()
-        for i in range(0, n, _PANEL):
-            left, right = (c._by_row[i : i + _PANEL].toarray() for c in (self, other))
-            tile += left.T @ right
+    def tile(self, other: Self) -> Array:
+        A, B, n = self.values, other.values, self.values.shape[0]
+        totals = other.sums + n * other.offsets
+        tile = np.array([self.offsets, self.sums]).T @ [totals, other.offsets]
+        if A.nnz * B.nnz < _CROWDED * tile.size * n * n:
+            _add_sparse_product(tile, *((M.indptr, M.indices, M.data) for M in (A, B)))
+            return tile
+        for i in range(0, n, _BLOCK):
+            left = A[i : i + _BLOCK].toarray()
+            tile += left.T @ (left if A is B else B[i : i + _BLOCK].toarray())
         return tile
 
-    def products(self, other: Self, places: Indices) -> Array:
-        return self._tile(other).take(places) if len(places) else np.empty(0)
 
-    def above(self, other: Self, t: float) -> tuple[Indices, Array]:
-        tile = self._tile(other)
-        places = _above(tile, t, other is self)
-        return places, tile.take(places)
+#: Maps a slice or a list of columns to their panel.
+PanelMaker = Callable[[Any], Panel]
+#: Maps two panels to the entries that their tile keeps.
+Selector = Callable[[Panel, Panel], Entries]
 
 
-#: Maps two sets of columns to the flat places and the values that their tile keeps.
-Selector = Callable[[Any, Any], tuple[Indices, Array]]
+def dense_kind(p: int) -> tuple[type[Panel], Any]:
+    """Return the class for dense panels, and their order in memory.
+
+    One tile is as fast without the transposition that screening needs.
+    """
+    return (ScreenedPanel, "C") if p > _BLOCK else (Panel, "K")
 
 
-def _panel_entries(
-    panels: tuple[Columns, Columns], starts: tuple[int, int], select: Selector
-) -> Entries:
-    """Return the entries above the diagonal that two panels of columns give."""
-    tiles = {
-        start + i: panel[i : i + TILE]
-        for start, panel in dict(zip(starts, panels, strict=True)).items()
-        for i in range(0, len(panel), TILE)
-    }
-    found = []
-    for i in range(starts[0], starts[0] + len(panels[0]), TILE):
-        for j in range(max(i, starts[1]), starts[1] + len(panels[1]), TILE):
-            places, values = select(tiles[i], tiles[j])
-            rows, columns = np.divmod(places.astype(np.int32), len(tiles[j]))
-            found.append((rows + i, columns + j, values))
-        del tiles[i]
-    rows, columns, values = map(np.concatenate, zip(*found, strict=True))
-    return rows, columns, values
-
-
-def _all_entries(
-    Y: Columns, select: Selector, n_jobs: int | None
-) -> Generator[Entries, None, None]:
-    p = len(Y)
-    starts = [(i, j) for i in range(0, p, _PANEL) for j in range(i, p, _PANEL)]
-    # The data travel inside each task. Dask would scatter an argument, and could not
-    # rerun the task if the worker that held it were lost.
-    tasks = (
-        partial(_panel_entries, (Y[i : i + _PANEL], Y[j : j + _PANEL]), (i, j), select)
-        for i, j in starts
-    )
-    if p <= _FEW_COLUMNS:
+def _run(tasks: Iterable[Callable], workers: int, local: bool) -> Generator:
+    """Yield the results in order: from threads if `local`, else from joblib."""
+    if workers == 1:
         yield from (task() for task in tasks)
-        return
-    with nullcontext() if n_jobs == 1 else ONE_THREAD:
-        parallel = Parallel(n_jobs, prefer="threads", return_as="generator")
-        results = parallel(delayed(task)() for task in tasks)
-        yield from progress_bar(results, "tiles", total=len(starts))
+    elif local:  # joblib's own threads are polled only every 10 ms
+        with ONE_THREAD, ThreadPoolExecutor(workers) as pool:
+            yield from pool.map(lambda task: task(), tasks)
+    else:
+        # The data travel inside each task. Dask would scatter an argument, and could
+        # not rerun the task if the worker that held it were lost.
+        parallel = Parallel(workers, return_as="generator")
+        yield from parallel(delayed(task)() for task in tasks)
 
 
-def sample_columns(Y: Columns) -> Columns:
-    """Return one tile's worth of the columns, from which to judge all the pairs."""
-    if len(Y) <= TILE:
-        return Y
-    return Y[np.sort(np.random.default_rng(0).choice(len(Y), TILE, replace=False))]
+class Tiles:
+    """The panels of p columns, with the workers and the memory for their tiles."""
+
+    def __init__(self, panel: PanelMaker, p: int, max_bytes: float, n_jobs: int | None):
+        self.panel, self.p = panel, p
+        self.max_bytes = check_number("max_bytes", max_bytes, positive=True)
+        # Four panels make enough tiles to share out.
+        count = max(4, -(-p // _WIDEST)) if p > _BLOCK else 1
+        self.workers = effective_n_jobs(n_jobs) if count > 1 else 1
+        self.side = -(-p // count)
+        tasks = (
+            partial(panel, slice(i, i + self.side)) for i in range(0, p, self.side)
+        )
+        self.panels: list[Panel] = list(_run(tasks, self.workers, local=True))
+        self.diagonal = np.concatenate([panel.diagonal for panel in self.panels])
+
+    def sample(self, select: Selector) -> tuple[Entries, int]:
+        """Return what `select` keeps among a few columns, and their count of pairs."""
+        size = min(self.p, _BLOCK)
+        panel = self.panel(np.random.default_rng(0).choice(self.p, size, replace=False))
+        return select(panel, panel), max(size * (size - 1) // 2, 1)
+
+    def entries(self, select: Selector, cause: str) -> Entries:
+        """Return what `select` keeps over the diagonal; blame too much on `cause`."""
+        if self.p > 4 * _WIDEST:
+            found, pairs = self.sample(select)
+            self._check_size(len(found.rows) / pairs * self.p * (self.p - 1) / 2, cause)
+        tiles = list(combinations_with_replacement(range(len(self.panels)), 2))
+        tasks = (partial(select, self.panels[i], self.panels[j]) for i, j in tiles)
+        local = isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend)
+        parts, count = [], 0
+        with closing(_run(tasks, self.workers, local)) as results:
+            shown = progress_bar(tiles, "tiles") if len(tiles) > 10 else tiles
+            for (i, j), (rows, columns, values) in zip(shown, results, strict=True):
+                parts.append((rows + i * self.side, columns + j * self.side, values))
+                count += len(rows)
+                self._check_size(count, cause)  # the sample can miss a dense block
+        return Entries(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def thresholded(self, t: float, rule: str = "hard", scale: float = 1) -> Entries:
+        """Return the entries of ``threshold(scale * Y.T @ Y, t, rule)``."""
+        select = partial(_beyond, t, rule, scale)
+        return self.entries(select, f"The threshold {t:g}")
+
+    def _check_size(self, pairs: float, cause: str) -> None:
+        entries = self.p + 2 * pairs
+        size = _ENTRY_BYTES * entries
+        try:
+            if size <= self.max_bytes:
+                np.empty(int(2 * size), np.uint8)  # fails at once under a cap
+                return
+            limit = f"max_bytes={self.max_bytes:g} allows"
+        except MemoryError:
+            limit = "this process has the memory to assemble"
+        raise ValueError(
+            f"{cause} keeps about {entries:.2g} entries, or {size / 1e9:.3g} GB, which "
+            f"is more than {limit}. Raise the threshold, or lower fdr."
+        )
 
 
-def _check_size(entries: float, max_bytes: float, cause: str) -> None:
-    size = _ENTRY_BYTES * entries
-    try:
-        if size <= max_bytes:
-            np.empty(int(_ASSEMBLY * size), np.uint8)  # fails at once under a cap
-            return
-        limit = f"max_bytes={max_bytes:g} allows"
-    except MemoryError:
-        limit = "this process has the memory to assemble"
-    raise ValueError(
-        f"{cause} keeps about {entries:.2g} entries, or {size / 1e9:.3g} GB, which is "
-        f"more than {limit}. Raise the threshold, or lower fdr."
-    )
+def _beyond(t: float, rule: str, scale: float, left: Panel, right: Panel) -> Entries:
+    rows, columns, values = left.above(right, t / scale)
+    values *= scale
+    return Entries(rows, columns, values if rule == "hard" else shrink(values, t, rule))
 
 
-def upper_entries(
-    Y: Columns, select: Selector, cause: str, max_bytes: float, n_jobs: int | None
-) -> Entries:
-    """Return what `select` keeps over the diagonal; too much is blamed on `cause`."""
-    p = len(Y)
-    if p > _FEW_COLUMNS:
-        sample = sample_columns(Y)
-        share = 2 * len(select(sample, sample)[0]) / (TILE * (TILE - 1))
-        _check_size(p + share * p * (p - 1), max_bytes, cause)
-    parts, count = [], p
-    with closing(_all_entries(Y, select, n_jobs)) as results:
-        for part in results:
-            parts.append(part)
-            count += 2 * len(part[2])
-            _check_size(count, max_bytes, cause)  # the sample can miss a dense block
-    rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
-    return rows, columns, values
-
-
-def upper_triangle(entries: Entries, p: int) -> sparse.csr_array:
-    """Put entries over the diagonal into a sparse array."""
-    return sparse.csr_array((entries[2], entries[:2]), shape=(p, p))
-
-
-def mirrored(upper: sparse.csr_array, diagonal: Array) -> sparse.csr_array:
-    """Return the symmetric array with this upper triangle and this diagonal."""
-    return (upper + sparse.diags_array(diagonal, format="csr")) + upper.T
-
-
-def sparse_threshold(
-    S: Array, t: float, rule: str, diagonal: Array
-) -> sparse.csr_array:
-    """Threshold a matrix that is already formed, and replace its diagonal."""
-    p = len(S)
-    kept = (t < S) | (-t > S)
-    np.fill_diagonal(kept, True)
-    places = np.flatnonzero(kept)
-    values = shrink(S.take(places), t, rule)
-    values[places.searchsorted(np.arange(p) * (p + 1))] = diagonal
-    index = np.int32 if S.size < 2**31 else np.int64
-    ends = places.searchsorted(np.arange(p + 1) * p).astype(index)
-    return sparse.csr_array((values, (places % p).astype(index), ends), shape=(p, p))
-
-
-def _beyond(t: float, rule: str, left: Any, right: Any) -> tuple[Indices, Array]:
-    places, values = left.above(right, t)
-    return places, values if rule == "hard" else shrink(values, t, rule)
+def plain_panel(Y: Array, chosen: Any) -> Panel:
+    """Return some columns of `Y` as they are."""
+    kind, order = dense_kind(Y.shape[1])
+    values = np.asarray(Y.T[chosen], order=order)
+    return kind(values, np.einsum("ij,ij->i", values, values))
 
 
 def thresholded_gram(
-    Y: Array | SparseColumns,
-    t: float,
-    *,
-    diagonal: Array | None = None,
-    rule: str = "hard",
-    max_bytes: float = MAX_BYTES,
-    n_jobs: int | None = -1,
+    Y: Array, scale: float, t: float, rule: str, max_bytes: float, n_jobs: int | None
 ) -> sparse.csr_array:
-    """Return ``threshold(Y.T @ Y, t, rule)`` as a sparse array, in double precision.
+    """Return ``threshold(scale * Y.T @ Y, t, rule)`` as a sparse array.
 
-    `diagonal` replaces its own, and must be given for sparse columns. The lengths of
-    the columns must be within the range of single precision.
+    The lengths of the columns must be within the range of single precision.
     """
-    max_bytes = check_number("max_bytes", max_bytes, positive=True)
-    cause = f"The threshold {t:g}"
-    if diagonal is None:
-        diagonal = np.einsum("ij,ij->j", Y, Y)  # type: ignore[arg-type]
-    if isinstance(Y, SparseColumns):
-        columns: Columns = Y
-    elif len(diagonal) > TILE:
-        columns = Columns(np.ascontiguousarray(Y.T))
-    else:
-        result = sparse_threshold(Y.T @ Y, t, rule, diagonal)
-        _check_size(result.nnz, max_bytes, cause)
-        return result
-    select = partial(_beyond, t, rule)
-    return mirrored(
-        upper_triangle(
-            upper_entries(columns, select, cause, max_bytes, n_jobs), len(columns)
-        ),
-        diagonal,
-    )
+    tiles = Tiles(partial(plain_panel, Y), Y.shape[1], max_bytes, n_jobs)
+    return symmetric_array(tiles.thresholded(t, rule, scale), scale * tiles.diagonal)

@@ -32,18 +32,19 @@ def test_equals_numpy(n, p, t, seed):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
-def test_equals_numpy_across_panels_from_a_memory_map(tmp_path, monkeypatch, n_jobs):
-    monkeypatch.setattr("srclib.covariance.tiles._FEW_COLUMNS", 0)
+def test_equals_numpy_across_panels_from_a_memory_map(tmp_path, n_jobs):
     np.save(tmp_path / "X.npy", normal(30, 2200))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     result = sparse_correlation(X, 0.5, n_jobs=n_jobs)
     assert_matches(result, np.corrcoef(X.T), 0.5)
     assert (result != result.T).nnz == 0
     assert (result.diagonal() == 1).all()
+    assert result.has_canonical_format
 
 
-def test_entries_within_single_precision_of_the_threshold_are_right():
-    X = normal(200, 600)
+@pytest.mark.parametrize("n", [200, 1100])
+def test_entries_within_single_precision_of_the_threshold_are_right(n):
+    X = normal(n, 600)
     correlations = np.corrcoef(X.T)
     for size in np.sort(np.abs(correlations[0]))[-6:-1]:
         for t in (size - 1e-11, size + 1e-11):
@@ -211,7 +212,10 @@ def test_fdr_is_benjamini_and_hochbergs_rule(p, fdr):
 
 
 def test_fdr_finds_a_dense_block_that_the_sample_misses(monkeypatch):
-    monkeypatch.setattr("srclib.covariance.tiles.sample_columns", lambda Y: Y[:512])
+    def sample(tiles, select):
+        return select(tiles.panels[0], tiles.panels[0]), 175 * 174 // 2
+
+    monkeypatch.setattr("srclib.covariance.tiles.Tiles.sample", sample)
     X = normal(60, 700)
     X[:, 512:] += normal(60, 1, seed=1)
     assert_matches(sparse_correlation(X, fdr=0.05), plain_discoveries(X, 0.05), 0)

@@ -20,8 +20,7 @@ from srclib._core.checks import (
 )
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.progress import obeys_progress
-from srclib.covariance.thresholding import RULES
-from srclib.covariance.tiles import MAX_BYTES, thresholded_gram
+from srclib.covariance.thresholding import MAX_BYTES, RULES
 from srclib.covariance.tyler.leverages import lower_scatter
 from srclib.covariance.tyler.weights import Subspace, no_solution, solve_weights
 
@@ -231,4 +230,6 @@ def thresholded_tyler(
     check_choice("rule", rule, RULES)
     t = check_number("t", t)
     factor = tyler(X, alpha).factor
-    return thresholded_gram(factor, t, rule=rule, max_bytes=max_bytes, n_jobs=n_jobs)
+    from srclib.covariance.tiles import thresholded_gram  # loads Numba
+
+    return thresholded_gram(factor, 1, t, rule, max_bytes, n_jobs)
