@@ -15,9 +15,8 @@ import srclib  # its estimators load on first use, after the file has been check
 from srclib._core.checks import Array, check_count, name_columns
 from srclib.report import checks
 from srclib.tables import load
-from srclib.tables.advice import Advice, Findings
+from srclib.tables.advice import Advice, Findings, Options
 from srclib.tables.columns import Table
-from srclib.tables.files import Options
 from srclib.tables.transforms import advice_on_prices
 
 if TYPE_CHECKING:
@@ -277,7 +276,7 @@ def analyse(
         The options of `read_table`; `missing` is "keep" by default.
     """
     findings = findings or Findings()
-    options = Options(**{"missing": "keep", **reading})
+    options = Options(**reading)
     if most_variable is not None:
         check_count("most_variable", most_variable, 2)
     progress(f"Reading {Path(path).name}")

@@ -1,61 +1,27 @@
 """Read a user's file of numbers, as people and spreadsheets really save them."""
 
-import codecs
 import os
 import warnings
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from srclib._core.checks import check_choice, check_count, name_columns
+from srclib._core.checks import name_columns
 from srclib.tables import transforms
-from srclib.tables.advice import Findings
+from srclib.tables.advice import Findings, Options
 from srclib.tables.columns import Table, build_table
-from srclib.tables.files import MAX_BYTES, Options, read_cells
-from srclib.tables.notation import DECIMAL_MARKS
+from srclib.tables.files import MAX_BYTES, read_cells
 
 __all__ = ["MAX_BYTES", "PricesWarning", "read_table"]
-
-_CHOICES = {
-    "missing": ("error", "keep", "drop_rows", "drop_columns", "impute"),
-    "returns": ("log", "simple", "none"),
-    "dates": ("day-first", "month-first", "year-first", "oldest-first", "newest-first"),
-    "transform": ("counts", "log", "log1p"),
-    "decimal": DECIMAL_MARKS,
-}
 
 
 class PricesWarning(UserWarning):
     """The columns look like prices, where returns were probably meant."""
 
 
-def _checked(options: Options) -> Options:
-    for name, choices in _CHOICES.items():
-        if (value := getattr(options, name)) is not None or name == "missing":
-            check_choice(name, value, choices)
-    separator, label = options.separator, options.label
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise ValueError(f"separator={separator!r} is not allowed; use one character.")
-    if not (label is None or label is False or isinstance(label, str)):
-        raise ValueError(f"label={label!r} is not allowed; use a name or False.")
-    try:
-        codecs.lookup(options.encoding)
-    except LookupError as error:
-        message = f"encoding={options.encoding!r} is unknown; try 'cp1252'."
-        raise ValueError(message) from error
-    drop, gaps = (
-        [names] if isinstance(names, str) else list(names)
-        for names in (options.drop, options.na_values)
-    )
-    skip = {check_count("skip", row) for row in options.skip}
-    return replace(options, drop=drop, na_values=gaps, skip=skip)
-
-
 def load(path: str | os.PathLike[str], options: Options, findings: Findings) -> Table:
     """Read and transform a file. Its problems are left in `findings`, if it can."""
-    options = _checked(options)
     cells = read_cells(Path(path).expanduser(), options, findings)
     table = build_table(cells, options, findings)
     # A cell that could not be read is no gap, and has been reported already.
@@ -69,7 +35,7 @@ def load(path: str | os.PathLike[str], options: Options, findings: Findings) -> 
         table.values = transforms.take_logarithms(table.values, kind, findings)
     if missing != "error":
         table.values = transforms.treat_gaps(table.values, missing, findings)
-    table.labels = [labels.loc[table.values.index] for labels in table.labels]
+    table.labels = [labels.reindex(table.values.index) for labels in table.labels]
     return table
 
 

@@ -1,12 +1,64 @@
-"""What is said about a file, with remedies as Python arguments or as flags."""
+"""The options of `read_table`, and findings about a file that name them as remedies."""
 
+import codecs
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from srclib._core.checks import check_choice, check_count
+
 #: What some options would do, and the options.
 Remedy = tuple[str, dict[str, Any]]
+
+_CHOICES = {
+    "returns": ("log", "simple", "none"),
+    "dates": ("day-first", "month-first", "year-first", "oldest-first", "newest-first"),
+    "transform": ("counts", "log", "log1p"),
+    "decimal": (".", ","),
+}
+_MISSING = ("error", "keep", "drop_rows", "drop_columns", "impute")
+
+
+@dataclass
+class Options:
+    """The options of `read_table`, checked, with the report's defaults."""
+
+    label: str | bool | None = None
+    identifier: str | None = None
+    drop: Collection[str] = ()
+    missing: str = "keep"
+    na_values: Collection[str] = ()
+    returns: str | None = None
+    dates: str | None = None
+    transform: str | None = None
+    transpose: bool = False
+    header: bool | None = None
+    skip: Collection[int] = ()
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("missing", self.missing, _MISSING)
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, choices)
+        separator, label, encoding = self.separator, self.label, self.encoding
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"{separator=} is not allowed; use one character.")
+        if not (label is None or label is False or isinstance(label, str)):
+            raise ValueError(f"{label=} is not allowed; use a name or False.")
+        try:
+            codecs.lookup(encoding)
+        except LookupError as error:
+            raise ValueError(f"{encoding=} is unknown; try 'cp1252'.") from error
+        self.skip = {check_count("skip", row) for row in self.skip}
+        self.drop, self.na_values = (
+            [names] if isinstance(names, str) else list(names)
+            for names in (self.drop, self.na_values)
+        )
 
 
 def remedy(effect: str, **options: Any) -> Remedy:
@@ -14,8 +66,7 @@ def remedy(effect: str, **options: Any) -> Remedy:
     return effect, options
 
 
-def as_arguments(options: dict[str, Any]) -> str:
-    """Spell options as in a Python call."""
+def _as_arguments(options: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
 
@@ -34,6 +85,11 @@ def as_flags(options: dict[str, Any]) -> str:
     return " ".join(words)
 
 
+def _sentences(finding: str, remedies: Collection[Remedy], spell: Callable) -> str:
+    ways = ", or ".join(f"{spell(options)} {effect}" for effect, options in remedies)
+    return f"{finding} Use {ways}." if ways else finding
+
+
 class Advice(str):
     """A finding and its remedies. As a string, it spells them for Python."""
 
@@ -41,20 +97,13 @@ class Advice(str):
     remedies: tuple[Remedy, ...]
 
     def __new__(cls, finding: str, *remedies: Remedy) -> Self:
-        self = super().__new__(cls, _sentences(finding, remedies, as_arguments))
+        self = super().__new__(cls, _sentences(finding, remedies, _as_arguments))
         self.finding, self.remedies = finding, remedies
         return self
 
     def for_command(self) -> str:
         """Spell the remedies as flags."""
         return _sentences(self.finding, self.remedies, as_flags)
-
-
-def _sentences(
-    finding: str, remedies: tuple[Remedy, ...], spell: Callable[[dict[str, Any]], str]
-) -> str:
-    ways = ", or ".join(f"{spell(options)} {effect}" for effect, options in remedies)
-    return f"{finding} Use {ways}." if ways else finding
 
 
 class TableError(ValueError):

@@ -1,33 +1,66 @@
-"""Sort a file's cells into labels and variables, and read the numbers."""
+"""From a file's cells to labels and variables, with numbers in any usual notation."""
 
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from srclib._core.checks import Array, name_columns
-from srclib.tables import notation
-from srclib.tables.advice import Findings, remedy
-from srclib.tables.files import Cells, Options
-from srclib.tables.notation import SAMPLE_COLUMNS, as_text
+from srclib.tables.advice import Findings, Options, remedy
 
 Mask = NDArray[np.bool_]
 
-_LABEL_NAME = re.compile(
-    r"(.*[ _.])?(id|date|day|week|month|year|time|timestamp|index|sample|subject"
-    r"|patient|gene|rownames)|id[ _.].*",
-    re.IGNORECASE,
-)
-_TOTAL = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
-# In fewer rows, a pattern can be chance.
-_LONG_COUNT = 20
-_LONG_SUM = 6
-_MOST_LISTED = 10
+_GAPS = frozenset(["", "-", ".", "?", "#n/a", "n/a", "na", "nan", "none", "null"])
+_TRUTH = {"true": 1.0, "false": 0.0}
+_SPACERS = "'’ \u00a0\u2009\u202f"
+#: By decimal mark: the numbers that are read, and what makes them plain.
+_NOTATIONS = {
+    mark: (
+        re.compile(
+            rf"[-+−]?([1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+(?![eE])"
+            rf"|\d+|(?=[{mark}]\d))([{mark}]\d*)?([eE][-+−]?\d+)?"
+        ),
+        str.maketrans(f"{mark}−", ".-", other + _SPACERS),
+    )
+    for mark, other in (".,", ",.")
+}
+# Wider than what is read, so that "$5" or "(2.5)" is reported, not taken for a name.
+looks_numeric = re.compile(
+    r"(?i)[-+−($€£ ]*(\d{1,3}([.,'’\s]\d{3})+([.,]\d*)?|\d+[.,]?\d*|[.,]\d+)"
+    r"(e[-+−]?\d+)?[-)%€ ]*|true|false"
+).fullmatch
+is_whole = re.compile(r"[-+−]?\d+").fullmatch
+_is_date = re.compile(r"(19|20)\d\d[01]\d[0-3]\d").fullmatch
+_is_total = re.compile(r"(?i)(grand )?(total|sum|mean|average)s?:?").fullmatch
+_names_labels = re.compile(
+    r"(?i)(.*[ _.])?(id|date|day|week|month|year|time|timestamp|index|sample|subject"
+    r"|patient|gene|rownames)|id[ _.].*"
+).fullmatch
+# In fewer rows, serial numbers or a row of sums can be chance.
+_LONG_COUNT, _LONG_SUM = 20, 6
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A file's table: numbers where the format's reader found them, else text."""
+
+    #: Indexed by the row's number in the file, with columns 0, 1, ...
+    frame: pd.DataFrame
+    #: One for each column; empty where the file gives none.
+    names: list[str]
+    decimal: str | None
+    separator: str = ","
+    #: How many of the first columns the format itself marks as labels.
+    n_labels: int = 0
+    #: The rows before the data, of which one may hold classes.
+    above: dict[int, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -42,166 +75,194 @@ class Table:
     dropped: list[pd.Series]
 
 
-def _texts(cells: pd.Series) -> list[str]:
-    return list(map(as_text, cells.to_numpy(object, na_value=None)))
+def to_number(cell: object, mark: str = ".") -> float:
+    """Return a number as it is, text read with the decimal mark, or else NaN."""
+    if not isinstance(cell, str):
+        return float(cell) if isinstance(cell, float | int | Decimal) else np.nan
+    written, plain = _NOTATIONS[mark]
+    if written.fullmatch(cell := cell.strip()):
+        return float(cell.translate(plain))
+    return _TRUTH.get(cell.lower(), np.nan)
 
 
-def _holds_words(cells: list[str]) -> bool:
+def settled_mark(cells: Iterable[str], enough: int = 20) -> str | None:
+    """Return the decimal mark of most cells that can be read in only one way."""
+    votes: Counter[str] = Counter()
+    for cell in (cell for cell in cells if "." in cell or "," in cell):
+        marks = [mark for mark in ".," if _NOTATIONS[mark][0].fullmatch(cell)]
+        if len(marks) == 1:
+            votes.update(marks)
+            if votes[marks[0]] == enough:
+                break
+    return max(".,", key=votes.__getitem__) if votes else None
+
+
+def as_text(cell: object) -> str:
+    """Return a cell as a label: without outer spaces, or the midnight of a date."""
+    return "" if pd.isna(cell) else str(cell).strip().removesuffix(" 00:00:00")
+
+
+def _texts(cells: pd.Series) -> pd.Series:
+    """Do `as_text` for a whole column, ten times faster."""
+    texts = cells.astype(str).mask(cells.isna(), "")
+    return texts.str.strip().str.removesuffix(" 00:00:00")
+
+
+def _holds_words(cells: Iterable[str]) -> bool:
     """Tell names from a variable with a word that repeats, or limits such as "<0.2"."""
-    filled = [cell for cell in cells if not notation.is_missing(cell)]
-    words = [cell for cell in filled if not notation.looks_numeric(cell)]
+    filled = [cell for cell in cells if cell.lower() not in _GAPS]
+    words = [cell for cell in filled if not looks_numeric(cell)]
     names = {word for word in words if word[0] not in "<>≤≥"}
     return len(words) == len(filled) or len(names) > len(filled) / 2
 
 
-def _holds_labels(name: str, column: pd.Series) -> bool:
-    """Tell whether a first column names the rows."""
-    head = column.to_numpy()[:1000]
-    if name and head.dtype.kind == "f" and (head > np.floor(head)).any():
+def holds_labels(name: str, cells: list[str], least_steps: int = _LONG_COUNT) -> bool:
+    """Tell from its first cells whether a first column names the rows."""
+    if not (cells := [cell for cell in cells if cell.lower() not in _GAPS]):
         return False
-    sample = [cell for cell in _texts(column[:1000]) if not notation.is_missing(cell)]
-    if not sample:
-        return False
-    if name in ("", "Unnamed: 0") or _holds_words(sample):
+    if name in ("", "Unnamed: 0") or _holds_words(cells):
         return True
-    if not all(map(notation.is_whole, sample)):
+    if not all(map(is_whole, cells)):
         return False
-    if all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", cell) for cell in sample):
-        return True
-    steps = np.diff([notation.to_number(cell, ".") for cell in sample])
-    counts = len(steps) >= _LONG_COUNT and np.median(steps) in (1, -1)
-    return bool(
-        (counts and (steps * steps[0] > 0).all()) or _LABEL_NAME.fullmatch(name)
-    )
+    steps = np.diff(list(map(to_number, cells)))
+    counts = len(steps) >= max(least_steps, 1) and np.median(steps) in (1, -1)
+    serial = counts and (steps * steps[0] > 0).all()
+    return bool(serial or _names_labels(name) or all(map(_is_date, cells)))
+
+
+def _label_columns(cells: Cells, unused: Collection[int], options: Options) -> list:
+    """Return the columns that are labels whatever they hold, in order of precedence."""
+    names = cells.names
+    found = [names.index(n) for n in (options.label, options.identifier) if n in names]
+    found += range(cells.n_labels)
+    first = next((j for j in range(len(names) - 1) if j not in unused), None)
+    if options.label is not False and first is not None:
+        head = list(map(as_text, cells.frame[first][:100].tolist()))
+        found += [first] * holds_labels(names[first], head)
+        found += [names.index(n) for n in ("date", "Date", "DATE") if n in names]
+    return [j for j in dict.fromkeys(found) if j not in unused]
+
+
+def _decimal_mark(written: pd.DataFrame, cells: Cells, findings: Findings) -> str:
+    """Return the mark of numbers written as text; ask if 1,234 leaves it in doubt."""
+    text = [c.strip() if isinstance(c, str) else "" for c in written.to_numpy().flat]
+    if mark := cells.decimal or settled_mark(text):
+        return mark
+    # A point marks thousands only where commas are decimal, and so do not separate.
+    either = "," if cells.separator in ", " else "[.,]"
+    doubts = map(re.compile(rf"[-+−]?[1-9]\d{{0,2}}{either}\d{{3}}").fullmatch, text)
+    if doubt := next(filter(None, doubts), None):
+        i, j = divmod(text.index(cell := doubt[0]), written.shape[1])
+        findings.problem(
+            f"{cell!r} in column {cells.names[written.columns[j]]!r}, row "
+            f"{written.index[i]}, can be read in two ways.",
+            *(remedy(f"for {to_number(cell, m):g}", decimal=m) for m in ".,"),
+        )
+    return "."
 
 
 def _read_numbers(
     frame: pd.DataFrame, cells: Cells, options: Options, findings: Findings
-) -> tuple[Array, Mask]:
-    """Return the numbers, and where a cell is neither a number nor a gap."""
+) -> tuple[Array, Mask, Mask]:
+    """Return the numbers, where there is one, and where a cell is not even a gap."""
     typed = np.array([dtype.kind in "fiub" for dtype in frame.dtypes], bool)
+    faults = np.zeros(frame.shape, bool, "F")
     if typed.all():
         values = frame.to_numpy(float)
-        faults = np.isinf(values)
+        values.setflags(write=True)  # pandas guards a view, but the frame is ours
     else:
-        written = frame.loc[:, ~typed].to_numpy(object, na_value="")
-        text = [cell.strip() for cell in written.flat if isinstance(cell, str)]
-        mark = cells.decimal or notation.settled_mark(text)
-        doubts = (c for c in text if notation.is_ambiguous(c, cells.separator))
-        if not mark and (cell := next(doubts, None)):
-            i, j = np.argwhere(np.vectorize(as_text)(written) == cell)[0]
-            findings.problem(
-                f"{cell!r} in column {cells.names[frame.columns[~typed][j]]!r}, row "
-                f"{frame.index[i]}, can be read in two ways.",
-                *(
-                    remedy(f"for {notation.to_number(cell, m):g}", decimal=m)
-                    for m in notation.DECIMAL_MARKS
-                ),
-            )
-        parsed = np.frompyfunc(notation.to_number, 2, 1)(written, mark or ".")
+        text = frame.loc[:, ~typed]
+        written = text.to_numpy(object, na_value="")
+        mark = _decimal_mark(text, cells, findings)
         values = np.empty(frame.shape, order="F")
         values[:, typed] = frame.loc[:, typed].to_numpy(float)
-        values[:, ~typed] = parsed
+        values[:, ~typed] = np.frompyfunc(to_number, 2, 1)(written, mark)
         unread = np.isnan(values[:, ~typed])
-        unread[unread] = [not notation.is_missing(as_text(c)) for c in written[unread]]
-        faults = np.isinf(values)
-        faults[:, ~typed] |= unread
+        unread[unread] = [as_text(c).lower() not in _GAPS for c in written[unread]]
+        faults[:, ~typed] = unread
+    read = np.isfinite(values)
+    if not read.all() and (infinite := np.isinf(values)).any():
+        values, faults = np.where(read, values, np.nan), faults | infinite
     for gap in options.na_values:
-        found = values == notation.to_number(gap, cells.decimal or ".")
+        found = values == to_number(gap, cells.decimal or ".")
         found[faults] = [as_text(c) == gap for c in frame.to_numpy(object)[faults]]
-        values, faults = np.where(found, np.nan, values), faults & ~found
-    return (np.where(faults, np.nan, values) if faults.any() else values), faults
+        values[found], read[found], faults[found] = np.nan, False, False
+    return values, read, faults
 
 
-def _report_faults(column: pd.Series, name: str, findings: Findings) -> None:
-    """Name the cells of one column that are not numbers, and the ways out."""
-    words = list(dict.fromkeys(_texts(column)))
-    cause = "is not a plain, finite number"
-    if words[0].startswith("="):
-        cause = "is a formula without a value; save the file from a spreadsheet"
-    elif notation.settled_mark(words[:1]):
-        cause = "has another decimal mark than the other numbers"
-    remedies = [remedy("to leave the column out", drop=[name])]
-    if len(words) <= 3 and not any(map(notation.looks_numeric, words)):
-        remedies.insert(0, remedy("to read it as a gap", na_values=words))
-    if len(column) <= 3:
-        remedies.append(remedy("to leave the row out", skip=column.index.tolist()))
-    others = f" See also row(s) {name_columns(column.index[1:])}." * (len(column) > 1)
-    findings.problem(
-        f"Column {name!r}, row {column.index[0]}: {words[0][:40]!r} {cause}.{others}",
-        *remedies,
-    )
+def _report_faults(
+    frame: pd.DataFrame, faults: Mask, titles: list[str], findings: Findings
+) -> None:
+    """Name the cells that are not numbers, column by column, and the ways out."""
+    faulty = np.flatnonzero(faults.any(axis=0))
+    for j in faulty[:10]:
+        column = frame.iloc[faults[:, j], j]
+        words, (row, *others) = list(dict.fromkeys(_texts(column))), column.index
+        cause = "is not a plain, finite number"
+        if words[0].startswith("="):
+            cause = "is a formula without a value; save the file from a spreadsheet"
+        elif settled_mark(words[:1]):
+            cause = "has another decimal mark than the other numbers"
+        may_be_gaps = len(words) <= 3 and not any(map(looks_numeric, words))
+        findings.problem(
+            f"Column {titles[j]!r}, row {row}: {words[0][:40]!r} {cause}."
+            + f" See also row(s) {name_columns(others)}." * bool(others),
+            *[remedy("to read it as a gap", na_values=words)] * may_be_gaps,
+            remedy("to leave the column out", drop=[titles[j]]),
+            *[remedy("to leave the row out", skip=[row, *others])] * (len(others) < 3),
+        )
+    if rest := [titles[j] for j in faulty[10:]]:
+        findings.problem(f"Column(s) {name_columns(rest)} also have such cells.")
 
 
-def _data_rows(values: Array, first: list[str], findings: Findings) -> Mask:
+def _data_rows(values: Array, filled: Mask, first: Any, findings: Findings) -> Mask:
     """Leave out empty rows, and footnotes and totals below the table."""
-    filled = ~np.isnan(values).all(axis=1)
-    end = np.flatnonzero(filled)[-1]
-    kept = filled | np.array(first, bool)
+    end, n = np.flatnonzero(filled)[-1], filled.sum() - 1
+    kept = filled.copy()
+    kept[~filled] = first[~filled] != ""
     if kept[end + 1 :].any():
         below = name_columns(filter(None, first[end + 1 :]), 3)
         findings.note(f"Rows without numbers below the table are left out: {below}.")
         kept[end + 1 :] = False
-    last, n = values[end, :SAMPLE_COLUMNS], filled.sum() - 1
-    sums = np.nansum(values[:end, :SAMPLE_COLUMNS], axis=0)
-    is_sum = (np.abs(last - sums) <= 1e-3 * np.abs(sums)) & (sums != 0)
-    is_mean = np.abs(last * n - sums) <= 1e-2 * np.abs(sums)
-    named = _TOTAL.fullmatch(first[end]) and (is_sum | is_mean).any()
-    if named or (n >= _LONG_SUM and is_sum.all()):
+
+    def sums_up(column: Array, times: int = 1, slack: float = 1e-3) -> bool:
+        total = np.nansum(column[:end])
+        return total != 0 and abs(times * column[end] - total) <= slack * abs(total)
+
+    columns = values.T[:40]
+    if (n >= _LONG_SUM and all(map(sums_up, columns))) or (
+        _is_total(first[end])
+        and any(sums_up(c) or sums_up(c, n, 0.01) for c in columns)
+    ):
         findings.note("The last row sums up the others, and is left out.")
         kept[end] = False
     return kept
 
 
-def _distinct(names: list[str], findings: Findings) -> list[str]:
-    if len(set(names)) < len(names):
-        repeated = (name for name, count in Counter(names).items() if count > 1)
+def _named(values: Array, names: list[str], findings: Findings) -> pd.DataFrame:
+    """Give the columns their names, and number those that repeat."""
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         findings.note(f"Repeated names are numbered: {name_columns(repeated)}.")
-    while len(set(names)) < len(names):
-        seen: Counter[str] = Counter()
-        numbered = []
-        for name in names:
-            seen[name] += 1
-            numbered.append(f"{name} ({seen[name]})" if seen[name] > 1 else name)
-        names = numbered
-    return names
+    columns = pd.Index(names)
+    while repeated and columns.has_duplicates:
+        counts = columns.to_series().groupby(level=0).cumcount().to_numpy() + 1
+        columns = columns.where(counts == 1, columns + [f" ({c})" for c in counts])
+    return pd.DataFrame(values, None, columns, copy=False)
 
 
-def _label_columns(
-    cells: Cells, dropped: Collection[int], options: Options
-) -> list[int]:
-    """Return the columns that are labels whatever they hold, in order of precedence."""
-    names = cells.names
-    asked = [options.label, options.identifier]
-    found = [names.index(name) for name in asked if name in names]
-    found += range(cells.n_labels)
-    first = next((j for j in range(len(names) - 1) if j not in dropped), None)
-    if options.label is not False and first is not None:
-        found += [first] * _holds_labels(names[first], cells.frame[first])
-        found += [names.index(n) for n in ("date", "Date", "DATE") if n in names]
-    return [j for j in dict.fromkeys(found) if j not in dropped]
-
-
-def _check_name(
-    option: str, name: str, columns: list[str], rows: list[str], findings: Findings
+def _check_names(
+    asked: list[tuple[str, Any]], known: list[str], rows: Any, findings: Findings
 ) -> None:
-    if name not in columns:
-        close = get_close_matches(name, columns, 1)
-        findings.problem(
-            f"The option {option} names {name!r}, but the columns are "
-            f"{name_columns(columns)}." + "".join(f" Is {c!r} meant?" for c in close),
-            *[remedy("as a row has that name", transpose=True)] * (name in rows),
-        )
-
-
-def _report_text(
-    frame: pd.DataFrame, faults: Mask, titles: list[str], findings: Findings
-) -> None:
-    faulty = np.flatnonzero(faults.any(axis=0))
-    for j in faulty[:_MOST_LISTED]:
-        _report_faults(frame.iloc[faults[:, j], j], titles[j], findings)
-    if rest := [titles[j] for j in faulty[_MOST_LISTED:]]:
-        findings.problem(f"Column(s) {name_columns(rest)} also have such cells.")
+    for option, name in asked:
+        if isinstance(name, str) and name not in known:
+            findings.problem(
+                f"The option {option} names {name!r}, but the columns are "
+                f"{name_columns(known)}."
+                + "".join(
+                    f" Is {c!r} meant?" for c in get_close_matches(name, known, 1)
+                ),
+                *[remedy("as a row has that name", transpose=True)] * (name in rows),
+            )
 
 
 def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
@@ -210,38 +271,44 @@ def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
     titles = [name or f"column {j + 1}" for j, name in enumerate(names)]
     known = {*titles, *(_texts(frame[0]) if turned else [])}
     drop = [p for n in options.drop for p in ([n] if n in known else n.split(","))]
+    if drop:
+        findings.note(f"Dropped as asked: {name_columns(drop)}.")
     dropped = [j for j, title in enumerate(titles) if title in drop]
     # An unnamed, empty column is only a margin.
-    margins = [j for j, n in enumerate(names) if not n and not any(_texts(frame[j]))]
+    margins = [j for j, n in enumerate(names) if not (n or any(map(as_text, frame[j])))]
     labels = _label_columns(cells, {*margins, *dropped}, options)
     for row, above in cells.above.items():
         if turned and above[0].strip() == options.label != names[0]:
             extra = pd.DataFrame([above], [row]).reindex(columns=frame.columns)
             frame = pd.concat([extra, frame.astype(object)])
+
     texts = {j: _texts(frame[j]) for j in (*labels, *dropped, *margins)}
     for j in texts:  # several times faster than dropping them from a wide frame
         frame.isetitem(j, 0.0)
-    values, faults = _read_numbers(frame, cells, options, findings)
+    values, read, faults = _read_numbers(frame, cells, options, findings)
     for j in np.flatnonzero(faults.any(axis=0)).tolist():
-        if _holds_words(column := _texts(frame[j])):
+        if faults[:, j].sum() > read[:, j].sum() and _holds_words(
+            column := _texts(frame[j])
+        ):
             texts[j], faults[:, j] = column, False
             labels.append(j)
+    read[:, list(texts)] = False
     used = [j for j in range(len(names)) if j not in texts]
-    values = values[:, used] if texts else values
-
-    first = texts[labels[0]] if labels else [""] * len(frame)
+    is_a_view = used[:1] == [len(texts)]
+    values = values[:, len(texts) :] if is_a_view else values[:, used]
+    filled = np.asarray(read.any(axis=1))
+    first = texts[labels[0]].array if labels else np.full(len(frame), "")
     asked = [("label", options.label), ("identifier", options.identifier)]
-    for option, name in (*asked, *(("drop", name) for name in drop)):
-        if isinstance(name, str):
-            _check_name(option, name, titles + first * turned, first, findings)
-    if drop:
-        findings.note(f"Dropped as asked: {name_columns(drop)}.")
+    asked += [("drop", name) for name in drop]
+    _check_names(asked, [*titles, *first] if turned else titles, first, findings)
+
     # A row of text holds classes if the variables are in rows, and else often units.
-    wordy = faults.sum(axis=1) > 1 if faults.any() else np.zeros(len(frame), bool)
-    wordy[wordy] = np.isnan(values[wordy]).all(axis=1)
-    unwanted = np.isin(first, drop) if turned else np.zeros_like(wordy)
+    wordy, unwanted = ~filled, np.zeros_like(filled)
+    wordy[wordy] = faults[wordy].sum(axis=1) > 1
     if turned:
-        wordy = (wordy | (np.array(first, object) == options.label)) & ~unwanted
+        first = np.asarray(first, object)
+        unwanted = np.isin(first, drop)
+        wordy = (wordy | (first == options.label)) & ~unwanted
     elif rows := frame.index[wordy].tolist():
         turn = remedy("if they hold classes, with variables in rows", transpose=True)
         findings.problem(
@@ -250,31 +317,28 @@ def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
             remedy("to leave them out", skip=rows),
         )
     faults[wordy | unwanted] = False
-    _report_text(frame, faults, titles, findings)
-    if np.isnan(values).all():
+    _report_faults(frame, faults, titles, findings)
+    if not filled.any():
         findings.check()
         raise findings.fatal(
             f"No column holds numbers; the columns are {name_columns(names, 3)}. If "
             "they are split wrongly, set the option separator."
         )
-
-    kept = _data_rows(values, first, findings) & ~wordy & ~unwanted
+    kept = _data_rows(values, filled, first, findings) & ~wordy & ~unwanted
     values, headings = values if kept.all() else values[kept], [titles[j] for j in used]
     if not turned:
-        about = {
-            j: pd.Series(np.array(texts[j], object)[kept], dtype=str, name=names[j])
-            for j in (*labels, *dropped)
-        }
-        table = pd.DataFrame(values, None, _distinct(headings, findings), copy=False)
-        return Table(table, [about[j] for j in labels], [about[j] for j in dropped])
+        about = [
+            pd.Series(texts[j].array[kept], name=names[j]) for j in (*labels, *dropped)
+        ]
+        table = _named(values, headings, findings)
+        return Table(table, about[: len(labels)], about[len(labels) :])
 
     findings.note("The table is transposed: the file's rows are the variables.")
     if unused := [titles[j] for j in labels[1:]]:
         findings.note(f"Columns of text are left out: {name_columns(unused)}.")
     variables = [first[i] or f"row {frame.index[i]}" for i in np.flatnonzero(kept)]
-    series = [pd.Series(headings, name="")]
+    about = [pd.Series(headings, name="")]
     for i in np.flatnonzero(wordy):
-        classes = pd.Series(_texts(frame.iloc[i, used]), name=first[i])
-        series.insert(0 if first[i] == options.label else len(series), classes)
-    table = pd.DataFrame(values.T, None, _distinct(variables, findings), copy=False)
-    return Table(table, series, [])
+        classes = pd.Series(_texts(frame.iloc[i, used]).array, name=first[i])
+        about.insert(0 if first[i] == options.label else len(about), classes)
+    return Table(_named(values.T, variables, findings), about, [])

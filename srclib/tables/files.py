@@ -1,73 +1,55 @@
-"""From a file to its cells. Each format is read by its own library."""
+"""From a file to its cells. A library reads each format; here the table is found."""
 
+import codecs
 import csv
-import gzip
 import io
 import itertools
+import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.errors import DtypeWarning, ParserError
+from zlib_ng import gzip_ng, zlib_ng
 
 from srclib._core.checks import name_columns
-from srclib.tables import notation
-from srclib.tables.advice import Findings, remedy
-from srclib.tables.notation import as_text, settled_mark
+from srclib.tables.advice import Findings, Options, remedy
+from srclib.tables.columns import (
+    Cells,
+    as_text,
+    holds_labels,
+    is_whole,
+    looks_numeric,
+    settled_mark,
+    to_number,
+)
+
+#: Rows that are not empty, by their number from 1, without trailing empty cells.
+Rows = dict[int, list[str]]
 
 #: The most that a file may hold once it is unpacked.
 MAX_BYTES = 500_000_000
 
-_CHUNK = 1_000_000
 _OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".npy")
+_DAMAGE: Any = (
+    zipfile.BadZipFile,
+    zlib.error,
+    gzip_ng.BadGzipFile,
+    zlib_ng.error,
+    EOFError,
+)
+# The layout is judged from at most this many rows and columns.
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 120, 40
 # While the decimal mark is in doubt, numbers that have one must stay text.
 _NO_MARK = "\x01"
-# From this many columns, reading in one piece saves up to a quarter of the time.
-_WIDE = 1000
-
-
-@dataclass(frozen=True)
-class Options:
-    """The options of `read_table`."""
-
-    label: str | bool | None = None
-    identifier: str | None = None
-    drop: Collection[str] = ()
-    missing: str = "error"
-    na_values: Collection[str] = ()
-    returns: str | None = None
-    dates: str | None = None
-    transform: str | None = None
-    transpose: bool = False
-    header: bool | None = None
-    skip: Collection[int] = ()
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str = "utf-8"
-    sheet: str | None = None
-
-
-@dataclass(frozen=True)
-class Cells:
-    """A file's table: numbers where the format's reader found them, else text."""
-
-    #: Indexed by the row's number in the file, with columns 0, 1, ...
-    frame: pd.DataFrame
-    #: One for each column; empty where the file gives none.
-    names: list[str]
-    decimal: str | None = "."
-    separator: str = ","
-    #: How many of the first columns the format itself marks as labels.
-    n_labels: int = 0
-    #: The rows before the data, of which one may hold classes.
-    above: notation.Rows = field(default_factory=dict)
 
 
 def _check_size(size: int) -> None:
@@ -79,106 +61,190 @@ def _check_size(size: int) -> None:
         )
 
 
-def _unpacked(path: Path) -> bytes:
-    with gzip.open(path) as packed:
-        chunks = iter(partial(packed.read, _CHUNK), b"")
-        kept = list(itertools.islice(chunks, MAX_BYTES // _CHUNK + 1))
-    _check_size(sum(map(len, kept)))
-    return b"".join(kept)
+def _numbered(frame: pd.DataFrame, options: Options, above: int = 0) -> pd.DataFrame:
+    """Number the rows as in the file, and leave out those that are to be skipped."""
+    frame.index += above + 1
+    return frame.drop(list(options.skip), errors="ignore") if options.skip else frame
 
 
-def _long_rows(rows: notation.Rows, width: int, findings: Findings) -> list[int]:
-    if long := [row for row, cells in rows.items() if len(cells) > width]:
-        findings.problem(
-            f"Row(s) {name_columns(long)} have more cells than the table has named "
-            "columns. Name every column, and put quotes around cells that contain the "
-            "separator.",
-            *[remedy("to leave them out", skip=long)] * (len(long) <= 8 < len(rows)),
+def _sample(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells[:_SAMPLE_COLUMNS]]
+
+
+def _numbers_in(cells: list[str]) -> int:
+    return sum(map(bool, map(looks_numeric, _sample(cells))))
+
+
+def _numbers_are_names(start: int, rows: Rows, findings: Findings) -> bool:
+    """Tell names such as years or wavelengths from the first row of data."""
+    first, *rest = (_sample(cells) for row, cells in rows.items() if row >= start)
+    if not first[0] or first == [str(position) for position in range(len(first))]:
+        return True
+    values = list(map(to_number, first[1:]))
+    fractions = [not all(map(is_whole, cells[1:])) for cells in (first, *rest)]
+    if len(set(values)) == len(values) > 2 and not fractions[0] and all(fractions[1:]):
+        return True
+    in_order = values in (sorted(values), sorted(values, reverse=True))
+    if fractions[0] and not in_order and all(map(looks_numeric, first)):
+        return False
+    raise findings.fatal(
+        f"Row {start} has numbers where the column names are expected.",
+        remedy("if they are names", header=True),
+        remedy("if they are data", header=False),
+    )
+
+
+def _find_header(
+    rows: Rows, header: bool | None, findings: Findings
+) -> tuple[int, bool]:
+    """Return the row that the table starts on, and whether it holds the names."""
+    later = list(rows.values())[len(rows) // 2 :]
+    usual_numbers = median_high(map(_numbers_in, later[-9:]))
+    width = min(median_high(map(len, later)), _SAMPLE_COLUMNS)
+    numeric = (n for n, cells in rows.items() if 2 * _numbers_in(cells) > usual_numbers)
+    if (data := next(numeric, None)) is None:
+        return min(rows), header is not False
+    # A title has few cells; units and group names repeat; a gap ends a preamble.
+    ranks = {}
+    for position, (row, cells) in enumerate(rows.items()):
+        if row < data and 2 * sum(map(bool, _sample(cells))) >= width:
+            distinct = len(set(_sample(cells)[1 - width :]) - {""})
+            ranks[row] = distinct, len(cells) > 1, row - position, -_numbers_in(cells)
+    if header is False:
+        return min(ranks, default=data), False
+    if not ranks:
+        return data, header or _numbers_are_names(data, rows, findings)
+    if len(best := [row for row in ranks if ranks[row] == max(ranks.values())]) > 1:
+        raise findings.fatal(
+            f"Each of rows {best} could hold the column names.",
+            remedy("to take the first", skip=best[1:]),
+            remedy("to take the last", skip=best[:-1]),
         )
-    return long
+    return best[0], True
+
+
+def _find_table(
+    records: Iterable[tuple[int, list[str]]], options: Options, findings: Findings
+) -> tuple[list[str], Rows, Rows]:
+    """From a file's first rows, return the names, the data and the rows above those."""
+    rows = {}
+    for row, cells in records:
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if cells and row not in options.skip:
+            rows[row] = cells
+    if not rows:
+        raise findings.fatal("The file is empty.")
+    start, named = _find_header(rows, options.header, findings)
+    if start > min(rows):
+        findings.note(f"The table starts on row {start}.")
+    above = {row: rows.pop(row) for row in list(rows) if row < start + named}
+    if not rows:
+        raise findings.fatal("The file has column names, but no rows of data.")
+    if named:
+        return [" ".join(n.splitlines()).strip() for n in above[start]], rows, above
+    width = max(map(len, rows.values()))
+    findings.note(f"There are no column names, so they are V1 to V{width}.")
+    return [f"V{position}" for position in range(1, width + 1)], rows, above
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterable[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _find_separator(lines: list[str]) -> str:
+    """Return the separator that cuts the lines into the most numbers."""
+    starts = [line[:300] for line in lines if re.search(r"\d", line[:300])][-8:]
+
+    def numbers(separator: str) -> int:
+        rows = (cells for start in starts for cells in _split([start], separator))
+        return sum(_numbers_in(cells) for cells in rows if any(cells[1:]))
+
+    found = filter(numbers, [max("\t;|,", key=numbers), " "])
+    return next(found, None) or max(",|;\t", key="".join(lines).count)
 
 
 def _read_text(path: Path, options: Options, findings: Findings) -> Cells:
-    unpacked = _unpacked(path) if path.suffix.lower() == ".gz" else None
+    unpacked = b""
+    if is_packed := path.suffix.lower() == ".gz":
+        with gzip_ng.open(path) as packed:  # twice as fast as gzip
+            chunks = iter(partial(packed.read, 10**6), b"")
+            unpacked = b"".join(itertools.islice(chunks, MAX_BYTES // 10**6 + 1))
+    _check_size(size := len(unpacked) or path.stat().st_size)
+    encoding = codecs.lookup(options.encoding).name
+    encoding += "-sig" * (encoding == "utf-8")  # with or without a byte-order mark
 
     def opened() -> io.TextIOWrapper:
-        source = path.open("rb") if unpacked is None else io.BytesIO(unpacked)
-        return io.TextIOWrapper(source, options.encoding)
+        source = io.BytesIO(unpacked) if is_packed else path.open("rb")
+        return io.TextIOWrapper(source, encoding)
 
     with opened() as stream:
-        lines = notation.first_lines(stream)
-    lines[0] = lines[0].removeprefix("\ufeff")
+        # Enough lines to pass any preamble, and only a few if they are long.
+        lines = stream.readlines(50_000)[:_SAMPLE_ROWS]
+        lines += [stream.readline() for _ in range(12 - len(lines))]
+        is_plain = not is_packed and stream.newlines != "\r"
     if "\0" in lines[0]:
         raise UnicodeError
-    separator = options.separator or notation.find_separator(lines)
-    records = list(notation.split(lines, separator))
-    # Separators at the end of a row make empty cells, for which there must be room.
-    room = max(map(len, records))
-    rows = notation.number_rows(records, options.skip)
-    names, body = notation.find_names(rows, options.header, findings)
+    separator = options.separator or _find_separator(lines)
+    records = list(_split(lines, separator))
+    room = max(map(len, records))  # separators at the end of a row make empty cells
+    names, body, above = _find_table(enumerate(records, 1), options, findings)
     # R's write.table gives the column of row names no place in the header.
     widths = set(map(len, body.values()))
     if separator != "," and widths == {len(names) + 1} and names[0]:
         names.insert(0, "")
-    room, start = max(room, len(names)), min(body)
 
-    sampled = (cell for cells in body.values() for cell in notation.sample(cells))
+    sampled = (cell for cells in body.values() for cell in _sample(cells))
     decimal = options.decimal or settled_mark(sampled)
     mark = decimal or ("." if separator == "," else _NO_MARK)
     # Labels are read as text, so that "007" stays; a space keeps "NA" from being a gap.
     labels = {names.index(n) for n in (options.label, options.identifier) if n in names}
-    if not settled_mark(cells[0] for cells in body.values()):
+    if holds_labels(names[0], [cells[0].strip() for cells in body.values()], 0):
         labels.add(0)
+    skipped = min(body) - 1
+    is_spaced = separator == " " or f"{separator} " in "".join(lines)
 
-    def parse(skip: Collection[int]) -> pd.DataFrame:
+    def parse(width: int, by_path: bool) -> pd.DataFrame:
+        """Read a path in parallel, or a stream, whose rows may outgrow the header."""
         # pandas reads in pieces, and one column's pieces may differ in type.
-        quiet = warnings.catch_warnings(
-            action="ignore", category=pd.errors.DtypeWarning
-        )
-        with quiet, opened() as stream:
-            # Any skiprows slows pandas by a sixth, so read past the header here.
-            list(itertools.islice(notation.split(stream, separator), start - 1))
-            frame = pd.read_csv(
-                stream,
-                sep=separator,
-                decimal=_NO_MARK if mark == separator else mark,
-                names=range(room),
-                skiprows=[row - start for row in skip if row >= start] or None,
-                converters=dict.fromkeys(labels, "{} ".format) or None,
-                na_values=["", "NA"],
-                keep_default_na=False,
-                skip_blank_lines=False,
-                low_memory=room < _WIDE,
-                skipinitialspace=separator == " " or f"{separator} " in "".join(lines),
-            )
-        numbers = pd.RangeIndex(start, start + len(frame) + len(skip))
-        frame.index = numbers.difference(list(skip))[: len(frame)]
-        return frame
-
-    try:
-        frame = parse(options.skip)
-        fits = room == len(names) or frame.iloc[:, len(names) :].isna().all(axis=None)
-    except pd.errors.ParserError as error:
-        if "fields in line" not in str(error):
+        quiet = warnings.catch_warnings(action="ignore", category=DtypeWarning)
+        try:
+            with quiet, opened() as stream:
+                list(itertools.islice(_split(stream, separator), skipped))
+                return pd.read_csv(
+                    path.absolute() if by_path else stream,
+                    # skiprows would be slower, and miscounts some line endings.
+                    header=skipped - 1 if by_path and skipped else None,
+                    sep=separator,
+                    decimal=_NO_MARK if mark == separator else mark,
+                    encoding=encoding,
+                    names=range(width),
+                    converters=dict.fromkeys(labels, "{} ".format) or None,
+                    na_values=["", "NA"],
+                    keep_default_na=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=is_spaced,
+                    # Pieces of a few long rows take up to twice the time.
+                    low_memory=size > 4000 * max(map(len, lines)),
+                )
+        except ParserError as error:
+            if by_path or "fields in line" in str(error):
+                return parse(2 * width, False)
             raise csv.Error(str(error).strip()) from error
-        fits = False
-    if not fits:
-        with opened() as stream:
-            records = list(notation.split(stream, separator))
-        room = max(map(len, records))
-        every = notation.number_rows(records, {*range(start), *options.skip})
-        long = _long_rows(every, len(names), findings)
-        if len(long) == len(every):
-            findings.check()
-        frame = parse({*options.skip, *long})
-    frame = frame if room == len(names) else frame.iloc[:, : len(names)]
-    above = {row: cells for row, cells in rows.items() if row < start}
+
+    frame = _numbered(parse(max(room, len(names)), is_plain), options, skipped)
+    if frame.shape[1] > len(names):
+        beyond = frame.iloc[:, len(names) :].dropna(how="all").map(as_text)
+        if long := beyond.index[beyond.ne("").any(axis=1)].tolist():
+            are_few = len(long) <= 8 < len(frame)
+            findings.problem(
+                f"Row(s) {name_columns(long)} have more cells than the table has named "
+                "columns. Name every column, and put quotes around cells that contain "
+                "the separator.",
+                *[remedy("to leave them out", skip=long)] * are_few,
+            )
+        frame = frame.iloc[:, : len(names)].drop(long)
     return Cells(frame, names, decimal, separator, above=above)
-
-
-def _numbered(frame: pd.DataFrame, options: Options) -> pd.DataFrame:
-    """Number the rows from 1, and leave out those that are to be skipped."""
-    return frame.set_axis(frame.index + 1).drop(list(options.skip), errors="ignore")
 
 
 def _choose_sheet(book: Any, sheet: str | None, findings: Findings) -> str:
@@ -224,26 +290,19 @@ def _read_excel(path: Path, options: Options, findings: Findings) -> Cells:
     columns = itertools.zip_longest(*values)  # the rows differ in length
     frame = _numbered(pd.DataFrame(columns, dtype=object).T, options)
     findings.note(f"The sheet is {sheet!r}.")
-    head = frame.dropna(how="all").head(notation.SAMPLE_ROWS)
-    texts = {row: list(map(as_text, cells)) for row, *cells in head.itertuples()}
-    last = max(texts, default=0)
-    rows = notation.number_rows(texts.get(row, []) for row in range(1, last + 1))
-    names, body = notation.find_names(rows, options.header, findings)
+    head = frame.dropna(how="all").head(_SAMPLE_ROWS).itertuples()
+    records = ((row, list(map(as_text, cells))) for row, *cells in head)
+    names, body, above = _find_table(records, options, findings)
     names += [""] * (frame.shape[1] - len(names))
-    above = {row: cells for row, cells in rows.items() if row < min(body)}
     return Cells(frame.loc[min(body) :], names, options.decimal, above=above)
 
 
 def _typed_cells(labels: pd.DataFrame, data: pd.DataFrame, options: Options) -> Cells:
     """Put columns of labels before columns of data."""
-    frame = pd.concat(
-        [part.reset_index(drop=True) for part in (labels, data)],
-        axis=1,
-        ignore_index=True,
-    )
+    parts = [part.reset_index(drop=True) for part in (labels, data)]
+    frame = _numbered(pd.concat(parts, axis=1, ignore_index=True), options)
     names = [as_text(name) for name in (*labels.columns, *data.columns)]
-    n_labels = labels.shape[1]
-    return Cells(_numbered(frame, options), names, options.decimal, n_labels=n_labels)
+    return Cells(frame, names, options.decimal, n_labels=labels.shape[1])
 
 
 def _read_parquet(path: Path, options: Options, findings: Findings) -> Cells:
@@ -251,7 +310,7 @@ def _read_parquet(path: Path, options: Options, findings: Findings) -> Cells:
 
     size = read_metadata(path)
     _check_size(8 * size.num_rows * size.num_columns)
-    data = pd.read_parquet(path)
+    data = pd.read_parquet(path).copy()  # Arrow's own memory is read-only
     labels = data.index.to_frame().set_axis(data.index.names, axis=1)
     if isinstance(data.index, pd.RangeIndex) and data.index.name is None:
         labels = labels.iloc[:, :0]
@@ -349,7 +408,7 @@ def read_cells(path: Path, options: Options, findings: Findings) -> Cells:
     except ImportError as error:
         extra = "cells" if suffix == ".h5ad" else "files"
         raise ImportError(f'{suffix} needs: pip install "srclib[{extra}]"') from error
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+    except _DAMAGE as error:
         raise findings.fatal(f"This is not a whole {suffix} file: {error}.") from error
     except csv.Error as error:
         raise findings.fatal(f"A quotation mark is never closed: {error}.") from error

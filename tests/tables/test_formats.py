@@ -35,6 +35,9 @@ def test_a_named_parquet_index_is_no_variable(tmp_path, index):
     table = read_table(tmp_path / "a.parquet", missing="keep")
     np.testing.assert_array_equal(table, frame.mask(frame == 4))
     assert table.index.tolist() == list(map(str, index))
+    frame[["x"]].reset_index(drop=True).to_parquet(tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet")
+    table.iloc[0, 0] = 1  # it is the caller's own
 
 
 def test_excel_numbers_stay_numbers_and_headers_may_break(tmp_path):

@@ -55,6 +55,12 @@ SAME = {
     "byte-order mark and quotes": "\ufeff" + CLEAN.replace("date", '"date"'),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
+    "CR before CRLF": CLEAN.replace("\n", "\r\r\n"),
+    "CR and spaces": CLEAN.replace(",", " ")
+    .replace("b é", '"b é"')
+    .replace("\n", "\r "),
+    "byte-order mark and two lines": '\ufeff"Results\nfor 2024"\n' + CLEAN,
+    "wide title": "Results,,,,,,,,\n" + CLEAN,
     "title": "Results for 2024\n\n" + CLEAN,
     "padded title": "Results,,,\n,,,\n" + CLEAN,
     "title with commas": "Results, daily, all sites, final\n\n" + CLEAN,
@@ -286,6 +292,18 @@ def test_transpose(read):
     }
 
 
+@pytest.mark.parametrize("index", [True, False])
+def test_a_file_that_pandas_reads_in_parallel(read, index):
+    values = np.random.default_rng(0).integers(10**12, size=(90, 50)) / 8
+    frame = pd.DataFrame(values).add_prefix("g").rename("s{}".format)
+    header, body = frame.to_csv(index=index).split("\n", 1)
+    table = read(f"A title\n{header}\n{body * 100}")
+    np.testing.assert_array_equal(table, np.tile(frame, (100, 1)))
+    table.iloc[0, 0] = 1  # it is the caller's own
+    with pytest.raises(ValueError, match=r"Row\(s\) 4502 have more cells"):
+        read(f"{header}\n{body * 50}{'1,' * 300}1\n{body * 50}")
+
+
 def test_names_stay_text(read):
     names = ["=1+1", "<b>", "$x_$", "NA"]
     assert read(",".join(names) + "\n0.5,2,3,4\n").columns.tolist() == names
@@ -302,6 +320,7 @@ def test_names_stay_text(read):
         (CLEAN + BODY * 50 + "x,1,2,3,4\n", "a.csv", " 155 have more cells"),
         (CLEAN + BODY * 50 + 'x,1,"2,3\n', "a.csv", "never closed"),
         (gzip.compress(CLEAN.encode())[:-9], "a.csv.gz", "not a whole .gz"),
+        (gzip.compress(CLEAN.encode())[:10] + b"damaged", "a.csv.gz", "not a whole"),
         (CLEAN, "a.xlsx", "not a whole .xlsx"),
         (b"PK\x05\x06" + bytes(18), "a.xlsx", "holds no workbook"),
         (CLEAN, "a.h5ad", "cannot read"),
