@@ -98,8 +98,7 @@ class Covariance(ABC):
         """Multiply the row vectors that have `loadings` at `supports`."""
         is_used = np.bincount(supports.ravel(), minlength=len(self)) > 0
         used = np.flatnonzero(is_used)
-        weights = np.zeros((len(supports), len(used)), loadings.dtype)
-        np.put_along_axis(weights, (is_used.cumsum() - 1)[supports], loadings, 1)
+        weights = _sparse_rows((is_used.cumsum() - 1)[supports], loadings, len(used))
         return self._combine(weights, used)
 
     def for_products(self, count: float) -> "Covariance":
@@ -147,11 +146,7 @@ class DenseCovariance(Covariance):
         return weights @ (self.matrix if whole else self.matrix[indices])
 
     def times_sparse(self, supports: Indices, loadings: NDArray) -> NDArray:
-        m, k = supports.shape
-        if m <= 2:
-            return super().times_sparse(supports, loadings)
-        entries = (loadings.ravel(), supports.ravel(), np.arange(m + 1) * k)
-        return as_dense(sparse.csr_array(entries, shape=(m, len(self))) @ self.matrix)
+        return as_dense(_sparse_rows(supports, loadings, len(self)) @ self.matrix)
 
     def rows(self, indices: Indices) -> Array:
         return as_dense(self.matrix[indices])
@@ -213,7 +208,7 @@ class _Rows(Covariance):
 
     def _combine(self, weights: NDArray, indices: Indices | slice) -> NDArray:
         columns = self.X if isinstance(indices, slice) else self._columns(indices)
-        return (weights @ columns.T / self.divisor) @ self.X
+        return (as_dense(weights @ columns.T) / self.divisor) @ self.X
 
     def rows(self, indices: Indices) -> Array:
         return (as_dense(self._columns(indices)).T / self.divisor) @ self.X
@@ -509,6 +504,12 @@ def _sums_of_squares(X: Any) -> Array:
             [column @ column for column in np.split(X.data, X.indptr[1:-1])]
         )
     return np.einsum("ij,ij->j", X, X)
+
+
+def _sparse_rows(supports: Indices, loadings: NDArray, p: int) -> sparse.csr_array:
+    m, k = supports.shape
+    entries = loadings.ravel(), supports.ravel(), np.arange(m + 1) * k
+    return sparse.csr_array(entries, shape=(m, p))
 
 
 def _with_values(X: Any, values: NDArray) -> Any:
