@@ -11,7 +11,7 @@ from srclib._core.checks import Array, check_count
 from srclib._core.linalg import Indices
 from srclib._core.operator import Covariance, as_covariance
 from srclib._core.progress import obeys_progress, progress_bar
-from srclib.pca.bounds.certificate import certify
+from srclib.pca.bounds import certify
 from srclib.pca.search import Searcher
 from srclib.pca.search.power import Direction, best_on, largest_entries
 

@@ -13,7 +13,7 @@ from scipy.optimize import linear_sum_assignment
 from srclib._core.checks import Array
 from srclib._core.linalg import Indices, fix_signs, top_eigenpairs
 from srclib._core.operator import Covariance, DenseCovariance
-from srclib.pca.bounds.certificate import LARGEST_COPY, CertifiedComponent, certify
+from srclib.pca.bounds import LARGEST_COPY, CertifiedComponent, certify
 from srclib.pca.search import search
 from srclib.pca.search.power import Direction, best_on, largest_entries
 

@@ -9,7 +9,7 @@ import numpy as np
 from srclib._core.checks import Array
 from srclib._core.operator import Covariance, DenseCovariance
 from srclib._core.progress import progress_bar
-from srclib.pca.bounds.certificate import CertifiedComponent, certify
+from srclib.pca.bounds import CertifiedComponent, certify
 from srclib.pca.choices import choose_sparsity
 from srclib.pca.constrained import positive_component
 from srclib.pca.covariance_thresholding import covariance_thresholding

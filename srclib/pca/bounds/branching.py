@@ -1,20 +1,64 @@
-"""The weighted row bound on k-sparse variance, and branch and bound built on it.
+"""The weighted row bound on k-sparse variance, and branch and bound within a budget.
 
 Chapter 15 proves each step. No step needs the matrix to be semidefinite.
 """
 
+import math
+import time
 from typing import NamedTuple
 
 import numpy as np
 
-from srclib._core.checks import Array
+from srclib._core.checks import Array, check_count, check_number
 from srclib._core.linalg import Indices
-from srclib.pca.bounds.budget import NODE_ENTRIES, Budget
 
+#: The default limit on work: a few hundredths of a second.
+MAX_NODES = 150
+
+#: One pass over this many matrix entries takes about as long as a small node.
+NODE_ENTRIES = 2**16
+_NODE_SECONDS = 3e-4
 # Steps that fit the weights, from equal ones or from those of the parent node.
 _STEPS = 10
 # Keeping part of the old weights stops the power iteration from oscillating.
 _DAMPING = 0.15
+
+
+class BudgetSpentError(Exception):
+    """The next step would go beyond the budget."""
+
+
+class Budget:
+    """Count the work done, and stop it at `max_nodes` or after `time_limit`."""
+
+    def __init__(
+        self, max_nodes: float = math.inf, time_limit: float = math.inf
+    ) -> None:
+        self.max_nodes = max_nodes
+        self.deadline = time.perf_counter() + time_limit
+        self.spent = 0.0
+
+    def allows(self, entries: float) -> bool:
+        """Say whether a pass over so many entries is likely to fit in what is left."""
+        nodes = entries / NODE_ENTRIES
+        in_time = time.perf_counter() + nodes * _NODE_SECONDS < self.deadline
+        return in_time and self.spent + nodes <= self.max_nodes
+
+    def spend(self, entries: float) -> None:
+        """Pay in advance for a pass over so many entries."""
+        if not self.allows(entries):
+            raise BudgetSpentError
+        self.spent += entries / NODE_ENTRIES
+
+
+def make_budget(max_nodes: int | None, time_limit: float | None) -> Budget:
+    """Check the limits and start the clock; `MAX_NODES` applies if neither is set."""
+    if max_nodes is None and time_limit is None:
+        return Budget(MAX_NODES)
+    return Budget(
+        math.inf if max_nodes is None else check_count("max_nodes", max_nodes, 0),
+        math.inf if time_limit is None else check_number("time_limit", time_limit),
+    )
 
 
 def largest(rows: Array, count: int) -> Array:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from srclib._core.checks import Array
 from srclib._core.linalg import top_eigenpairs
-from srclib.pca.bounds.budget import NODE_ENTRIES, Budget
+from srclib.pca.bounds.branching import NODE_ENTRIES, Budget
 from srclib.pca.sdp import OVER_RELAXATION, LowRankProjection
 
 # ADMM steps from one bound to the next.

@@ -11,8 +11,7 @@ import numpy as np
 from srclib._core.checks import Array
 from srclib._core.linalg import Indices
 from srclib._core.operator import Covariance
-from srclib.pca.bounds.branching import largest
-from srclib.pca.bounds.budget import Budget
+from srclib.pca.bounds.branching import Budget, largest
 
 # Rows are read 4 MB at a time.
 _TILE_ENTRIES = 2**19

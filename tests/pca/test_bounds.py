@@ -17,15 +17,14 @@ from srclib import (
     sparse_component,
 )
 from srclib._core.operator import DenseCovariance, as_covariance
-from srclib.pca.bounds import budget, certificate
-from srclib.pca.bounds.branching import BranchAndBound, row_bounds
-from srclib.pca.bounds.budget import Budget
-from srclib.pca.bounds.certificate import certify
+from srclib.pca import bounds as certificate
+from srclib.pca.bounds import branching, certify
+from srclib.pca.bounds.branching import BranchAndBound, Budget, row_bounds
 from srclib.pca.bounds.relaxation import relaxation_bounds, weighted_bound
 from srclib.pca.bounds.weak_variables import WeakVariables, row_norms
 from srclib.pca.search.power import best_on
 
-DATA = Path(__file__).parents[3] / "chapters" / "data"
+DATA = Path(__file__).parents[2] / "chapters" / "data"
 KINDS = [
     "noise",
     "factors",
@@ -253,11 +252,11 @@ def test_more_nodes_give_a_lower_bound_and_the_same_one_on_every_run():
 @pytest.mark.slow
 def test_time_limit_lifts_the_default_limit_on_nodes(monkeypatch):
     ticks = itertools.count()
-    monkeypatch.setattr(budget, "time", mock.Mock(perf_counter=lambda: next(ticks)))
+    monkeypatch.setattr(branching, "time", mock.Mock(perf_counter=lambda: next(ticks)))
     S = DenseCovariance(np.cov(np.random.default_rng(0).standard_normal((60, 60))))
     result = sparse_component(S, 15, time_limit=3000)
     assert 3000 <= next(ticks) <= 3010
-    assert result.n_nodes > budget.MAX_NODES
+    assert result.n_nodes > branching.MAX_NODES
     assert result.upper_bound < sparse_component(S, 15).upper_bound
 
 
