@@ -14,8 +14,8 @@ from .covariance.correlation import sparse_correlation as sparse_correlation
 from .covariance.estimator import SparseCovariance as SparseCovariance
 from .covariance.outliers import find_outliers as find_outliers
 from .covariance.signs import rank_shape as rank_shape
-from .covariance.signs import thresholded_signs as thresholded_signs
 from .covariance.thresholding import threshold as threshold
+from .covariance.tyler import thresholded_signs as thresholded_signs
 from .covariance.tyler import thresholded_tyler as thresholded_tyler
 from .covariance.tyler import tyler as tyler
 from .covariance.tyler import tyler_iterates as tyler_iterates

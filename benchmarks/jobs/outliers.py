@@ -19,11 +19,11 @@ from sklearn.neighbors import LocalOutlierFactor
 from benchmarks.inputs import genes, label, stock_returns
 from benchmarks.jobs.correlation import strip_of, upper_pairs
 from benchmarks.measure import MATCH, TWICE, Job
-from srclib import find_outliers, metrics, models, theory
+from srclib import find_outliers, metrics, models, theory, thresholded_signs
 from srclib._core.checks import Array
 from srclib.autoregressive import ar1_error, sample_ar1
 from srclib.contamination import contaminate
-from srclib.covariance.signs import rank_shape, thresholded_signs
+from srclib.covariance.signs import rank_shape
 
 SHARE = 0.1
 

@@ -2,14 +2,11 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.stats import rankdata
 
-from srclib._core.checks import Array, check_data, check_dense_size, check_number
+from srclib._core.checks import Array, check_data, check_dense_size
 from srclib._core.linalg import unit_rows
-from srclib._core.progress import obeys_progress
 from srclib.covariance.centre import column_medians
-from srclib.covariance.thresholding import MAX_BYTES
 
 _TOLERANCE = 1e-3
 _MOST_STEPS = 100
@@ -35,48 +32,6 @@ def spatial_median(X: Array) -> Array:
             break
         distances = squares - 2 * (X @ centre) + centre @ centre
     return centre
-
-
-@obeys_progress
-def thresholded_signs(
-    X: ArrayLike, t: float, *, progress: bool = True
-) -> sparse.csr_array:
-    r"""Return the thresholded spatial-sign covariance, as a sparse array.
-
-    .. math:: \tau_t\left(\frac pn\sum_i u_i u_i^\top\right),
-              \qquad u_i = \frac{x_i}{\|x_i\|}
-
-    It is the limit of `thresholded_tyler` as `alpha` grows, and is built in tiles in
-    the same way. It understates a factor that holds a sizeable share of the trace,
-    and need not be positive definite.
-
-    Parameters
-    ----------
-    X : array of shape (n, p)
-        Taken as centred. Rows of zeros are left out, also from n.
-    t : float
-        The hard threshold for the entries off the diagonal.
-    progress : bool, default True
-        Show a bar once the work has taken two seconds.
-
-    References
-    ----------
-    Visuri, Koivunen and Oja (2000), "Sign and rank covariance matrices".
-
-    Examples
-    --------
-    >>> thresholded_signs([[3, 4], [0, 1]], 0.5).toarray().round(2)
-    array([[0.36, 0.  ],
-           [0.  , 1.64]])
-    """
-    t = check_number("t", t)
-    signs = unit_rows(check_data(X))
-    count = np.count_nonzero(np.einsum("ij,ij->i", signs, signs))
-    if not count:
-        raise ValueError("X has only rows of zeros, which have no direction.")
-    from srclib.covariance.tiles import thresholded_gram  # loads Numba
-
-    return thresholded_gram(signs, signs.shape[1] / count, t, "hard", MAX_BYTES, -1)
 
 
 def _concordances(X: Array) -> Array:

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from srclib import models, threshold, thresholded_tyler
-from srclib.covariance.signs import rank_shape, spatial_median, thresholded_signs
+from srclib import models, threshold, thresholded_signs, thresholded_tyler
+from srclib.covariance.signs import rank_shape, spatial_median
 
 
 def cauchy(n, p):

@@ -11,9 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from srclib import models, theory, threshold, thresholded_tyler, tyler
 from srclib._core.linalg import unit_rows
+from srclib.covariance.leverages import evaluators, weight_iterates, with_shortcut
 from srclib.covariance.tyler import tyler_iterates
-from srclib.covariance.tyler.leverages import evaluators, with_shortcut
-from srclib.covariance.tyler.weights import weight_iterates
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from srclib._core.checks import Array, check_data, check_number
+from srclib.covariance.leverages import evaluators
 from srclib.covariance.outliers.cells import Mask, clip_cells, standard_units
 from srclib.covariance.signs import spatial_median
-from srclib.covariance.tyler.leverages import evaluators
 
 __all__ = ["Outliers", "clip_cells", "filter_and_clip", "find_outliers"]
 

@@ -1,13 +1,21 @@
-"""Tyler's estimator of shape, plain, regularized and thresholded."""
+"""Tyler's estimator of shape: plain, regularized and thresholded, and its limit.
+
+There is a solution unless a proper subspace of dimension d holds m of the n rows with
+alpha <= mp/(nd) - 1.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky, qr, solve_triangular
+from scipy.linalg.blas import dger
+from scipy.linalg.lapack import spotrf
 
 from srclib._core.checks import (
     Array,
@@ -15,14 +23,22 @@ from srclib._core.checks import (
     check_count,
     check_data,
     check_dense_size,
+    check_matrix,
     check_number,
     warn_unconverged,
 )
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.progress import obeys_progress
+from srclib.covariance.leverages import lower_scatter, weight_iterates
 from srclib.covariance.thresholding import MAX_BYTES, RULES
-from srclib.covariance.tyler.leverages import lower_scatter
-from srclib.covariance.tyler.weights import Subspace, no_solution, solve_weights
+
+# Log-weights that have moved this far are a sign that there is no solution.
+_RUNAWAY = 10.0
+# A unit row this near to a subspace lies in it. A solution that rested on less would
+# have a condition number beyond double precision.
+_IN_SUBSPACE = 1e-6
+# An alpha that differs from a bound by rounding alone is on it.
+_TIE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -77,15 +93,121 @@ class TylerResult:
 
     def _scatter(self, scale: float, ridge: float) -> Array:
         check_dense_size(self.directions.shape[1])
-        return mirror_lower(lower_scatter(self.directions, scale * self.weights, ridge))
+        rows = np.einsum("ij,i->ij", self.directions, np.sqrt(scale * self.weights))
+        return mirror_lower(lower_scatter(rows, ridge))
 
 
-def _directions(X: ArrayLike) -> tuple[Array, Array, np.ndarray]:
-    directions = np.ascontiguousarray(unit_rows(check_data(X)))
-    nonzero = np.einsum("ij,ij->i", directions, directions) > 0
+def _directions(X: ArrayLike) -> tuple[Array, np.ndarray]:
+    """Return the unit rows, and mark those that are not zero."""
+    with np.errstate(invalid="ignore"):
+        directions = unit_rows(check_matrix(X))
+    if np.isnan(directions[:, 0]).any():  # a bad cell spoils its whole row
+        check_data(X)
+    nonzero = directions[:, 0] != 0
+    nonzero[~nonzero] = directions[~nonzero].any(axis=1)
     if not nonzero.any():
         raise ValueError("X has only rows of zeros, which have no direction.")
-    return directions, directions if nonzero.all() else directions[nonzero], nonzero
+    return directions, nonzero
+
+
+class Subspace(NamedTuple):
+    """A subspace, known by its dimension and the count of rows that lie in it."""
+
+    n_rows: int
+    dimension: int
+
+    def alpha_bound(self, n: int, p: int) -> float:
+        """Return the value that alpha must exceed for these rows."""
+        return self.n_rows * p / (n * self.dimension) - 1
+
+
+def _to_blame(rows: Array, log_weights: Array, alpha: float) -> Subspace | None:
+    """Return the most crowded subspace of the heaviest rows, if it rules `alpha` out.
+
+    When no solution exists, the weights of the rows to blame grow fastest.
+    """
+    n, p = rows.shape
+    rest = unit_rows(rows[np.argsort(-log_weights, kind="stable")])
+    if p > n:
+        rest = np.ascontiguousarray(qr(rest.T, mode="raw", overwrite_a=True)[1].T)
+    subspaces = []
+    for dimension in range(1, min(n, p - 1) + 1):
+        direction = rest[0] / np.linalg.norm(rest[0])
+        rest = rest[1:]
+        if len(rest):
+            along = np.einsum("ij,j->i", rest, direction)
+            rest = dger(-1.0, direction, along, a=rest.T, overwrite_a=1).T
+            outside = np.einsum("ij,ij->i", rest, rest) > _IN_SUBSPACE**2
+            rest = rest if outside.all() else rest[outside]
+        subspaces.append(Subspace(n - len(rest), dimension))
+        if not len(rest):
+            break
+    worst = max(subspaces, key=lambda space: space.alpha_bound(n, p), default=None)
+    return worst if worst and worst.alpha_bound(n, p) >= alpha - _TIE else None
+
+
+def _well_conditioned(rows: Array) -> Array | Subspace:
+    """Change coordinates if that saves digits; at alpha = 0 no weight changes."""
+    n, p = rows.shape
+    sample = rows[:: max(1, n // (10 * p))].astype(np.float32)
+    factor, failed = spotrf(lower_scatter(sample), lower=1)
+    if not failed and factor.diagonal().min() > 0.01 * factor.diagonal().max():
+        return rows
+    basis, triangle, _ = qr(unit_rows(rows.T).T, mode="economic", pivoting=True)
+    rank = np.count_nonzero(np.abs(triangle.diagonal()) > _IN_SUBSPACE)
+    if rank < p:
+        return Subspace(n, int(rank))
+    return np.ascontiguousarray(basis)
+
+
+def _solve(
+    rows: Array, alpha: float, tol: float, max_iter: int
+) -> tuple[Array, list[float]] | Subspace:
+    """Return log-weights and all residuals, or rows that rule a solution out."""
+    n, p = rows.shape
+    if p / n - 1 >= alpha - _TIE:
+        return Subspace(n, n)
+    if not alpha:
+        prepared = _well_conditioned(rows)
+        if isinstance(prepared, Subspace):
+            return prepared
+        rows = prepared
+
+    residuals: list[float] = []
+    start = log_weights = np.zeros(n)
+    reach = _RUNAWAY
+    for point in islice(weight_iterates(rows, alpha, tol), max_iter):
+        log_weights = point.log_weights
+        if not residuals:
+            start = log_weights
+        residuals.append(float(point.residual))
+        if point.residual <= tol:
+            return log_weights, residuals
+        travelled = np.abs(log_weights - start).max()
+        if travelled > reach:
+            if subspace := _to_blame(rows, log_weights, alpha):
+                return subspace
+            reach = travelled + _RUNAWAY / 2
+    return _to_blame(rows, log_weights, alpha) or (log_weights, residuals or [np.inf])
+
+
+def _no_solution(rows: Array, alpha: float, subspace: Subspace) -> ValueError:
+    """Return the error that names the rows to blame, and an alpha that would do."""
+    n, p = rows.shape
+    # A denser subspace may hide behind this one, so try the alpha that is offered.
+    while True:
+        bound = subspace.alpha_bound(n, p)
+        enough = float(f"{1.1 * bound + 0.1:.3g}")
+        outcome = _solve(rows, enough, tol=1e-6, max_iter=500)
+        if not isinstance(outcome, Subspace):
+            break
+        subspace = outcome
+    return ValueError(
+        f"alpha={alpha:g} gives Tyler's equation no unique solution: "
+        f"{subspace.n_rows} of the {n} nonzero rows lie in a subspace of dimension "
+        f"{subspace.dimension}, out of {p}. alpha must exceed {bound:.6g}; "
+        f"alpha={enough:g} would do."
+    )
 
 
 def tyler(
@@ -132,10 +254,11 @@ def tyler(
     """
     alpha, tol = check_number("alpha", alpha), check_number("tol", tol, positive=True)
     max_iter = check_count("max_iter", max_iter)
-    directions, rows, nonzero = _directions(X)
-    outcome = solve_weights(rows, alpha, tol, max_iter)
+    directions, nonzero = _directions(X)
+    rows = np.ascontiguousarray(directions if nonzero.all() else directions[nonzero])
+    outcome = _solve(rows, alpha, tol, max_iter)
     if isinstance(outcome, Subspace):
-        raise no_solution(rows, alpha, outcome)
+        raise _no_solution(rows, alpha, outcome)
     log_weights, residuals = outcome
     converged = residuals[-1] <= tol
     if not converged:
@@ -167,7 +290,8 @@ def tyler_iterates(X: ArrayLike, alpha: float = 0.0) -> Iterator[Array]:
     True
     """
     alpha = check_number("alpha", alpha)
-    _, rows, _ = _directions(X)
+    directions, nonzero = _directions(X)
+    rows = directions[nonzero]
     n, p = rows.shape
     check_dense_size(p)
     matrix = np.eye(p) if alpha else np.eye(p) / p
@@ -227,9 +351,48 @@ def thresholded_tyler(
            [0.4, 1. , 0.4],
            [0. , 0.4, 1. ]])
     """
-    check_choice("rule", rule, RULES)
-    t = check_number("t", t)
-    factor = tyler(X, alpha).factor
     from srclib.covariance.tiles import thresholded_gram  # loads Numba
 
-    return thresholded_gram(factor, 1, t, rule, max_bytes, n_jobs)
+    check_choice("rule", rule, RULES)
+    t = check_number("t", t)
+    return thresholded_gram(tyler(X, alpha).factor, 1, t, rule, max_bytes, n_jobs)
+
+
+@obeys_progress
+def thresholded_signs(
+    X: ArrayLike, t: float, *, progress: bool = True
+) -> sparse.csr_array:
+    r"""Return the thresholded spatial-sign covariance, as a sparse array.
+
+    .. math:: \tau_t\left(\frac pn\sum_i u_i u_i^\top\right),
+              \qquad u_i = \frac{x_i}{\|x_i\|}
+
+    It is the limit of `thresholded_tyler` as `alpha` grows, and is built in tiles in
+    the same way. It understates a factor that holds a sizeable share of the trace,
+    and need not be positive definite.
+
+    Parameters
+    ----------
+    X : array of shape (n, p)
+        Taken as centred. Rows of zeros are left out, also from n.
+    t : float
+        The hard threshold for the entries off the diagonal.
+    progress : bool, default True
+        Show a bar once the work has taken two seconds.
+
+    References
+    ----------
+    Visuri, Koivunen and Oja (2000), "Sign and rank covariance matrices".
+
+    Examples
+    --------
+    >>> thresholded_signs([[3, 4], [0, 1]], 0.5).toarray().round(2)
+    array([[0.36, 0.  ],
+           [0.  , 1.64]])
+    """
+    from srclib.covariance.tiles import thresholded_gram  # loads Numba
+
+    t = check_number("t", t)
+    signs, nonzero = _directions(X)
+    scale = signs.shape[1] / np.count_nonzero(nonzero)
+    return thresholded_gram(signs, scale, t, "hard", MAX_BYTES, -1)
