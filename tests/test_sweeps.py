@@ -18,8 +18,8 @@ from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_info, threadpool_limits
 from tqdm import tqdm
 
-from srclib import fingerprints, sweep
-from srclib.fingerprints import fingerprint
+from srclib import sweep, sweeps
+from srclib.sweeps import _fingerprint as fingerprint
 from tools.notebooks import publish
 
 GRID = {"n": [3, 5], "scale": [1.0, 2.0]}
@@ -125,7 +125,8 @@ def test_checkpoints_leave_the_callers_pool_running(tmp_path):
 
 def test_progress_bar_counts_trials_unless_it_is_turned_off(monkeypatch, capsys):
     monkeypatch.setattr(
-        "srclib.sweeps.tqdm", lambda **o: tqdm(**{"disable": False, **o, "delay": 0})
+        "srclib._core.progress.tqdm",
+        lambda **o: tqdm(**{"disable": False, **o, "delay": 0, "leave": True}),
     )
     sweep(DRAW, GRID, repetitions=30, n_jobs=1)
     assert "120/120" in capsys.readouterr().err
@@ -209,8 +210,8 @@ def test_an_interrupted_sweep_goes_on_from_its_finished_cells(tmp_path, monkeypa
 
 def test_a_change_to_srclib_discards_checkpoints(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(fingerprints._PACKAGE / "covariance", "copy")
-    monkeypatch.setattr(fingerprints, "_PACKAGE", Path("copy"))
+    shutil.copytree(sweeps._PACKAGE / "covariance", "copy")
+    monkeypatch.setattr(sweeps, "_PACKAGE", Path("copy"))
     for edit in ("", "", "# changed"):
         with open("copy/thresholding.py", "a") as source:
             source.write(edit)
@@ -219,7 +220,11 @@ def test_a_change_to_srclib_discards_checkpoints(tmp_path, monkeypatch):
 
 
 def test_results_of_a_worker_with_other_code_are_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("srclib.sweeps.LOADED_SOURCE", "an older version")
+    def start_stale_workers(batches, *_, **__):
+        monkeypatch.setattr(sweeps, "_LOADED_SOURCE", "an older version")
+        return (batch() for batch in batches)
+
+    monkeypatch.setattr(sweeps, "_as_they_finish", start_stale_workers)
     with pytest.raises(RuntimeError, match="restart the workers"):
         sweep(DRAW, GRID, n_jobs=1, checkpoints=tmp_path)
     assert not list(tmp_path.iterdir())
@@ -294,7 +299,7 @@ def test_fingerprint_ignores_line_numbers_comments_and_unused_names():
 
 @pytest.mark.slow
 def test_fingerprint_is_the_same_in_another_session():
-    script = "from srclib.fingerprints import fingerprint\nprint(fingerprint(trial))"
+    script = "from srclib.sweeps import _fingerprint\nprint(_fingerprint(trial))"
     printed = {
         subprocess.check_output(
             [sys.executable, "-c", USES_EVERYTHING + script],
@@ -311,6 +316,7 @@ def test_fingerprint_is_the_same_in_another_session():
         "import helpers\ndef trial(): return helpers.size()",
         "from helpers import size\ndef trial(): return size()",
         "def trial():\n    from helpers import size\n    return size()",
+        "def trial():\n    def inner():\n        import helpers\n    return inner()",
     ],
 )
 def test_fingerprint_sees_into_the_users_modules(source, tmp_path, monkeypatch):
