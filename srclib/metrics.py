@@ -79,8 +79,7 @@ def relative_error(
     >>> relative_error(np.diag([2, 3]), np.diag([2, 4]))
     0.25
     """
-    dense = estimate.toarray() if isinstance(estimate, sparse.sparray) else estimate
-    first = check_symmetric(dense, name="estimate")
+    first = check_symmetric(estimate, name="estimate")
     second = check_symmetric(truth, name="truth")
     if first.shape != second.shape:
         raise ValueError(

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dpotrf
 
 from srclib._core.checks import (
     Array,
@@ -13,6 +15,7 @@ from srclib._core.checks import (
     check_number,
     check_symmetric,
 )
+from srclib._core.linalg import threads_for
 
 Seed = int | np.random.Generator | None
 RadialLaw = Callable[[np.random.Generator, int], ArrayLike]
@@ -171,11 +174,14 @@ def sample_elliptical(
     >>> sample_elliptical(5, ar1_shape(3), "cauchy", random_state=0).shape
     (5, 3)
     """
-    try:
-        root = np.linalg.cholesky(check_symmetric(shape, name="shape"))
-    except np.linalg.LinAlgError:
-        raise ValueError("shape must be positive definite.") from None
+    shape = check_symmetric(shape, name="shape")
     rng = np.random.default_rng(random_state)
-    X = rng.standard_normal((check_count("n", n), len(root))) @ root.T
+    with threads_for(len(shape)):
+        root, failed = dpotrf(shape.T, lower=True, clean=False)
+        if failed:
+            raise ValueError("shape must be positive definite.")
+        normals = rng.standard_normal((check_count("n", n), len(shape)))
+        # A triangular product, in place, is half the work of a full one.
+        X = dtrmm(1, root, normals.T, lower=True, overwrite_b=True).T
     X *= sample_radii(n, radial, random_state=rng)
     return X

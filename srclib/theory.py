@@ -1,10 +1,10 @@
 """Closed forms that the book draws over its simulations. Throughout, c = p/n."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 from scipy.optimize import brentq
 
 from srclib._core.checks import Array, check_count, check_data, check_number
@@ -70,6 +70,8 @@ def top_noise_eigenvalue(n: int, p: int) -> Any:
     >>> print(top_noise_eigenvalue(100, 100).isf(0.05).round(2))
     4.09
     """
+    from scipy import stats  # slow to import
+
     a, b = np.sqrt(check_count("n", n) - 0.5), np.sqrt(check_count("p", p) - 0.5)
     centre, width = (a + b) ** 2 / n, (a + b) * np.cbrt(1 / a + 1 / b) / n
     # These three numbers match the mean, variance and skewness of T.
@@ -224,7 +226,8 @@ def tyler_convergence_constant(X: ArrayLike) -> float:
     >>> tyler_convergence_constant([[3, 0], [0, 5]])
     1.0
     """
-    rows = unit_rows(check_data(X))
-    n, p = rows.shape
-    gram = rows @ rows.T if n < p else rows.T @ rows
+    n, p = (X := check_data(X)).shape
+    step = max(p, 2048)  # a block of a tall matrix stays in the cache
+    blocks = (unit_rows(X[start : start + step]) for start in range(0, n, step))
+    gram = reduce(np.add, (U @ U.T if n < p else U.T @ U for U in blocks))
     return p * spectral_norm(gram) / float(np.trace(gram))  # zero rows do not count

@@ -9,7 +9,7 @@ from scipy.linalg import toeplitz
 from scipy.sparse.linalg import eigsh
 
 from benchmarks.inputs import label
-from benchmarks.measure import Job
+from benchmarks.measure import MATCH, TWICE, Job
 from srclib import metrics, models, theory
 from srclib._core.checks import Array
 
@@ -30,7 +30,7 @@ def plain_norm(S: Array) -> float:
     if len(S) < 200:
         return np.abs(np.linalg.eigvalsh(S)).max()
     start = np.random.default_rng(0).standard_normal(len(S))
-    return abs(eigsh(S, 1, tol=1e-10, v0=start)[0][0])
+    return abs(eigsh(S, 1, tol=1e-7, v0=start)[0][0])
 
 
 def plain_error(estimate: Array, truth: Array) -> float:
@@ -77,4 +77,7 @@ def jobs() -> Iterator[Job]:
         ]
         for ours, plain in cases:
             name, peers = ours.func.__name__, {"NumPy": plain}
-            yield Job(name, label(X), ours, peers, mean_square, "mean square")
+            # Drawing a seed's own normals is then nearly all of either side's time.
+            is_drawing = name == "sample_spiked" or ("sample" in name and n > 100 * p)
+            target = MATCH if is_drawing else TWICE
+            yield Job(name, label(X), ours, peers, mean_square, "mean square", target)

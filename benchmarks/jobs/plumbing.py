@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.measure import Job
+from benchmarks.measure import MATCH, Job
 from srclib import sweep
 
 
@@ -42,6 +42,7 @@ def _sweep_job(n: int, p: int, repetitions: int) -> Job:
         },
         lambda results: results.top.mean(),
         "mean result",
+        target=MATCH,  # the time is the trial's own, which every side must run
     )
 
 

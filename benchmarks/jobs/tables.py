@@ -13,20 +13,24 @@ from benchmarks.measure import Job
 from srclib import read_table
 
 
-def _by_pandas(path: Path, labelled: bool) -> np.ndarray:
+def _by_pandas(path: Path, labelled: bool, engine: str) -> np.ndarray:
     """Read the file into the one matrix that an estimator needs."""
-    return pd.read_csv(path, index_col=0 if labelled else None).to_numpy(float)
+    table = pd.read_csv(path, index_col=0 if labelled else None, engine=engine)
+    return table.to_numpy(float)
 
 
 def _job(
     path: Path, note: str, labelled: bool = False, returns: str | None = None
 ) -> Job:
     ours = partial(read_table, path, returns=returns)
+    values = ours().to_numpy()
+    # On wider tables pyarrow takes over four times as long as the C engine.
+    engines = ["c", "pyarrow"] if values.shape[1] <= 1000 else ["c"]
     return Job(
         "read_table",
-        label(ours().to_numpy(), note),
+        label(values, note),
         ours,
-        {"pandas": partial(_by_pandas, path, labelled)},
+        {f"pandas ({e})": partial(_by_pandas, path, labelled, e) for e in engines},
         lambda table: np.abs(np.asarray(table)).mean(),
         "mean size of a cell",
         target=1,
@@ -42,5 +46,8 @@ def jobs() -> Iterator[Job]:
             values = rng.standard_normal((n, p))
             np.savetxt(path, values, "%.7g", ",", header=names, comments="")
             yield _job(path, "CSV")
+        counts = pd.DataFrame(rng.poisson(3, (50_000, 50))).add_prefix("g")
+        counts.rename("s{}".format).to_csv(path)
+        yield _job(path, "named counts", labelled=True)
     yield _job(DATA / "nci60.csv.gz", "NCI60", labelled=True)
     yield _job(DATA / "sp500_2003_prices.csv.gz", "S&P 500", returns="none")

@@ -88,7 +88,8 @@ def spectral_norm(S: Array) -> float:
     """Return the largest eigenvalue in size of a symmetric matrix."""
     if len(S) < _LANCZOS_ORDER:
         return float(np.abs(np.linalg.eigvalsh(S)).max())
-    return float(abs(lanczos(_symmetric_product(S), len(S), 1, "LM")[0][0]))
+    # The error of an eigenvalue is about the square of this residual.
+    return float(abs(lanczos(_symmetric_product(S), len(S), 1, "LM", 1e-7)[0][0]))
 
 
 def project_simplex(values: Array, total: float = 1.0) -> Array:
