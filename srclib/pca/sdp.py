@@ -1,5 +1,6 @@
 """The semidefinite relaxation of sparse PCA, with a certificate of its value."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +16,18 @@ from srclib._core.checks import (
     check_number,
     warn_unconverged,
 )
+from srclib._core.compiled import compiled
 from srclib._core.linalg import (
+    fix_signs,
     leading_eigenpairs,
     project_simplex,
     threads_for,
     top_eigenpairs,
+    unit_rows,
 )
 from srclib._core.operator import Covariance, as_covariance
+from srclib.pca.search import search
+from srclib.pca.search.power import Direction
 
 #: The largest p for each solver. ADMM then needs about 2 GB.
 MAX_FEATURES = {"admm": 5000, "scs": 500}
@@ -260,6 +266,7 @@ class LowRankProjection:
     def __init__(self, start: Array, dtype: type, spare: int = _SPARE) -> None:
         self.rng, self.spare = np.random.default_rng(0), spare
         self.basis: NDArray = start.astype(dtype)
+        self.eigh = get_lapack_funcs("sygvd", (self.basis,))
         self.widen(self.rng.standard_normal((len(start), spare)))
 
     def widen(self, vectors: NDArray) -> None:
@@ -269,42 +276,53 @@ class LowRankProjection:
 
     def factor(self, M: NDArray) -> NDArray:
         """Return F such that F F' is the projection of `M`."""
-        values, vectors = _refine(M, self.basis)
+        rows = np.ascontiguousarray(self.basis.T)
+        images = rows @ M
+        residuals = images - images @ rows.T @ rows
+        _follow(rows, images, residuals, residuals @ M)
+        values, rotation, _ = self.eigh(rows @ images.T, rows @ rows.T)
+        vectors = (rotation.T @ rows).T
         factor = _simplex_factor(values, vectors)
-        p, rank = factor.shape
-        wanted = min(p, rank + self.spare)
+        wanted = min(len(M), factor.shape[1] + self.spare)
         self.basis = vectors[:, -wanted:]
         if len(values) < wanted:
-            extra = wanted - len(values)
-            self.widen(M @ self.rng.standard_normal((p, extra)).astype(M.dtype))
+            extra = self.rng.standard_normal((len(M), wanted - len(values)), M.dtype)
+            self.widen(M @ extra)
         return factor
 
 
-def _refine(M: NDArray, basis: NDArray) -> tuple[NDArray, NDArray]:
-    """Move each column along its residual; return the Ritz pairs of M, ascending."""
-    image = M @ basis
-    inner = basis.T @ image
-    residuals = image - basis @ inner
-    images = M @ residuals
-    squares = np.einsum("ij,ij->j", residuals, residuals) + np.finfo(M.dtype).tiny
-    quotients = np.einsum("ij,ij->j", residuals, images) / squares
-    # Step to the top eigenvector in the plane of a column and its residual. Residuals
-    # can be parallel, or only rounding, so all the steps together stay short.
-    half = (inner.diagonal() - quotients) / 2
-    floor = max(np.sqrt(squares.sum()), 1e-4 * np.abs(inner).max())
-    steps = 1 / np.maximum(np.abs(half) + np.sqrt(half * half + squares), floor)
-    basis = basis + residuals * steps
-    image += images * steps
-    eigh = get_lapack_funcs("sygvd", (M,))
-    values, rotation, _ = eigh(basis.T @ image, basis.T @ basis)
-    return values, basis @ rotation
+@compiled
+def _follow(rows: NDArray, images: NDArray, residuals: NDArray, moved: NDArray) -> None:
+    """Move each row to the top eigenvector in the plane of it and its residual.
+
+    `images` and `moved` are the matrix times `rows` and times `residuals`.
+    """
+    # Residuals can be parallel, or only rounding, so all the steps together stay short.
+    floor = 1e-30
+    for i in range(len(rows)):
+        for j in range(rows.shape[1]):
+            floor += residuals[i, j] ** 2 + 1e-8 * images[i, j] ** 2
+    for i in range(len(rows)):
+        own, square, other = 0.0, 1e-30, 0.0
+        for j in range(rows.shape[1]):
+            own += rows[i, j] * images[i, j]
+            square += residuals[i, j] ** 2
+            other += residuals[i, j] * moved[i, j]
+        half = abs(own - other / square) / 2
+        step = 1 / max(half + math.sqrt(half * half + square), math.sqrt(floor))
+        for j in range(rows.shape[1]):
+            rows[i, j] += step * residuals[i, j]
+            images[i, j] += step * moved[i, j]
 
 
 def _simplex_factor(values: NDArray, vectors: NDArray) -> NDArray:
-    """Return F such that F F' is the nearest semidefinite matrix of trace 1."""
+    """Return F such that F F' is the nearest semidefinite matrix of trace 1.
+
+    The eigenvalues ascend.
+    """
     weights = project_simplex(values)
-    kept = weights > 0
-    return vectors[:, kept] * np.sqrt(weights[kept], dtype=vectors.dtype)
+    rank = np.count_nonzero(weights)
+    return vectors[:, -rank:] * np.sqrt(weights[-rank:], dtype=vectors.dtype)
 
 
 def _solve_admm(bracket: _Bracket, max_iter: int) -> int:
@@ -314,68 +332,114 @@ def _solve_admm(bracket: _Bracket, max_iter: int) -> int:
     """
     # The bracket checks every offer in double precision.
     dtype: type = np.float32 if bracket.tol >= _SINGLE_TOL else np.float64
-    S: NDArray = bracket.S.astype(dtype)
-    k, p = bracket.k, len(S)
+    S: NDArray = bracket.S.astype(dtype, order="C")
     top, start = leading_eigenpairs(bracket.S)
-    projection = LowRankProjection(start, dtype)
+    projection, k = LowRankProjection(start, dtype), bracket.k
     penalty = 2 * float(max(top[0] - S.diagonal().mean(), bracket.dual[0, 0]))
-    Y, W, work = (np.zeros_like(S) for _ in range(3))
-    level, pull = 0.0, S / penalty
+    Z, Y, W = np.zeros((3, *S.shape), dtype)
+    level, pull, M = 0.0, S / penalty, S / penalty
     for n_iter in range(1, max_iter + 1):
-        np.add(pull, Y, out=work)
-        work -= W
-        factor = projection.factor(work)
-
-        # The Y-step is a soft threshold. What it removes is the new W.
-        Y *= 1 - OVER_RELAXATION
-        Y += np.matmul(factor, OVER_RELAXATION * factor.T, out=work)
-        Y += W
-        np.abs(Y, out=work).flat[:: p + 1] = 0
-        level = _soft_level(work, k - 1, level)
-        Y.clip(-level, level, out=W).flat[:: p + 1] = 0
-        Y -= W
-
+        factor = projection.factor(M)
+        np.matmul(factor, factor.T.copy(), out=Z)  # faster than a symmetric product
+        level = _sparse_step(Z, Y, W, pull, M, k - 1, level)
         if n_iter % _PERIOD and n_iter < max_iter:
             continue
-        Z = factor @ factor.T.copy()
-        value = bracket.repaired_value(np.vdot(S, Z), np.abs(Z).sum())[1]
-        np.subtract(pull, W, out=work)
+        value = bracket.repaired_value(np.vdot(S, Z), np.abs(Z, out=M).sum())[1]
+        np.subtract(pull, W, out=M)
         price, basis = (k - 1) * penalty * level, projection.basis
         # This is at most the true bound, so it says when computing that is worthwhile.
-        estimate = penalty * np.linalg.eigvalsh(basis.T @ work @ basis)[-1] + price
+        estimate = penalty * np.linalg.eigvalsh(basis.T @ M @ basis)[-1] + price
         gap = _gap(max(value, bracket.lower), min(estimate, bracket.upper))
         if gap <= bracket.tol or n_iter == max_iter:
             bracket.offer_factor(factor)
             projection.widen(bracket.offer_dual(penalty * W.astype(float)))
             if bracket.closed:
                 break
-        lagrangian = penalty * np.vdot(work, Z) + price
-        change = _penalty_change(lagrangian - value, estimate - lagrangian, n_iter)
-        penalty *= change
-        level /= change
+        # Raise the penalty if infeasibility makes up most of the gap, else lower it.
+        # ADMM converges if the changes have a finite product, so they must fade.
+        lagrangian = penalty * np.vdot(M, Z) + price
+        ratio = max(lagrangian - value, 1e-15) / max(estimate - lagrangian, 1e-15)
+        limit = 1 + 0.5 / (1 + n_iter / 200) ** 2
+        change = float(min(max(ratio**0.25, 1 / limit), limit))
+        penalty, level = penalty * change, level / change
         W /= change
         np.divide(S, penalty, out=pull)
+        M /= change
+        M += Y
     return n_iter
 
 
-def _penalty_change(primal_gap: float, dual_gap: float, n_iter: int) -> float:
-    """Raise the penalty if infeasibility makes up most of the gap, else lower it."""
-    # ADMM converges if the changes have a finite product, so they must fade.
-    limit = 1 + 0.5 / (1 + n_iter / 200) ** 2
-    ratio = max(primal_gap, 1e-15) / max(dual_gap, 1e-15)
-    return float(min(max(ratio**0.25, 1 / limit), limit))
+@compiled
+def _sparse_step(
+    Z: NDArray, Y: NDArray, W: NDArray, pull: NDArray, M: NDArray, total: int, t: float
+) -> float:
+    """Update Y, W and the next matrix to project, M; return the soft threshold.
 
-
-def _soft_level(sizes: NDArray, total: float, level: float) -> float:
-    """Return the least t >= 0 at which the parts of `sizes` above t sum to `total`.
-
-    Newton's method starts at `level`, and ends once a step changes t by under 1%. It
-    is exact at a fixed point of ADMM.
+    The threshold leaves off-diagonal sizes that sum to `total`, and W is what it
+    removes. Newton's method finds it to 1% from the last one, `t`; that is exact at a
+    fixed point of ADMM.
     """
-    change = np.inf
-    while change > 0.01 * level:
-        above = sizes > level
-        excess = max(float(np.vdot(sizes, above.astype(sizes.dtype))) - total, 0)
-        last, level = level, excess / max(int(np.count_nonzero(above)), 1)
-        change = abs(level - last)
-    return level
+    p, real = len(Z), Z.dtype.type
+    for i in range(p):
+        for j in range(p):
+            Y[i, j] += real(OVER_RELAXATION) * (Z[i, j] - Y[i, j]) + W[i, j]
+            M[i, j] = abs(Y[i, j])
+        M[i, i] = 0
+    for _ in range(30):
+        last, excess, count = real(t), 0.0, 0.0
+        for i in range(p):
+            row_excess = row_count = real(0)
+            for j in range(p):
+                above = real(M[i, j] > last)
+                row_excess += above * M[i, j]
+                row_count += above
+            excess, count = excess + row_excess, count + row_count
+        t = max(excess - total, 0) / max(count, 1)
+        if abs(t - last) <= 0.01 * t:
+            break
+    for i in range(p):
+        for j in range(p):
+            removed = real(min(M[i, j], real(t)))
+            W[i, j] = removed if Y[i, j] > 0 else -removed
+            Y[i, j] -= W[i, j]
+            M[i, j] = pull[i, j] + Y[i, j] - W[i, j]
+    return t
+
+
+def rank_one_search(S: ArrayLike | Covariance, k: int) -> Direction:
+    r"""Seek the best unit vector w with :math:`\|w\|_1^2 \le k`, for a semidefinite S.
+
+    These w give the feasible matrices :math:`ww^\top` of `sdp_relaxation`. Each step
+    multiplies by `S` and soft-thresholds just enough. The starts are the k-sparse
+    vector that `search` finds and the 24 variables of largest variance. The result
+    need not be the global maximum.
+    """
+    S = as_covariance(S)
+    best = search(S, k)
+    largest = np.argsort(-S.diagonal, kind="stable")[:24]
+    products, values = np.column_stack([S @ best.vector, S.rows(largest).T]), -np.inf
+    while products.size:
+        vectors = _best_responses(products, k)
+        products = S @ vectors
+        before, values = values, np.vecdot(vectors.T, products.T)
+        if values.max() > max(best.value, 0):
+            best = Direction(
+                fix_signs(vectors[:, values.argmax()]), float(values.max())
+            )
+        rising = values - before > 1e-5 * np.abs(values)
+        products, values = products[:, rising], values[rising]
+    return best
+
+
+def _best_responses(targets: Array, k: int) -> Array:
+    """For each column, return the feasible w with the largest inner product.
+
+    Where ties leave no soft threshold that is feasible, the column is zero.
+    """
+    sizes = np.abs(targets) / (np.abs(targets).max() or 1)
+    # The ratio of the two norms falls as the threshold rises, so bisect.
+    threshold = sizes.max(axis=0)
+    for step in np.outer(0.5 ** np.arange(1, 31), threshold):
+        kept = np.maximum(sizes - threshold + step, 0)
+        threshold -= step * (kept.sum(axis=0) ** 2 <= k * np.vecdot(kept.T, kept.T))
+    return unit_rows(np.copysign(np.maximum(sizes - threshold, 0), targets).T).T

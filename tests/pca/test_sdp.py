@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.exceptions import ConvergenceWarning
 
 from srclib import ImplicitCovariance, exhaustive_search, models, sdp_relaxation
+from srclib.pca.sdp import rank_one_search
 
 SOLVERS = ["admm", "scs"]
 
@@ -187,3 +188,26 @@ def test_without_cvxpy_the_error_gives_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(ImportError, match="solver='admm'"):
         sdp_relaxation(spiked(20, 5, 2, 1), 2, solver="scs")
+
+
+@pytest.mark.parametrize(
+    "S", [spiked(6, 20, 4, 0), np.ones((9, 9)), np.eye(9), np.zeros((9, 9))]
+)
+@pytest.mark.parametrize("k", [1, 4])
+def test_the_rank_one_search_is_feasible_and_lies_between_sparse_pca_and_the_relaxation(
+    S, k
+):
+    result = rank_one_search(S, k)
+    assert result.vector @ result.vector == pytest.approx(1)
+    assert np.abs(result.vector).sum() ** 2 <= k + 1e-9
+    assert result.value == pytest.approx(result.vector @ S @ result.vector)
+    assert result.value >= exhaustive_search(S, k).value - 1e-9
+    assert result.value <= sdp_relaxation(S, k).upper_bound + 1e-9
+
+
+def test_the_rank_one_search_reaches_the_relaxation_when_that_has_rank_one():
+    S = spiked(60, 30, 5, 4)
+    relaxed = sdp_relaxation(S, 5, tol=1e-7)
+    assert np.linalg.eigvalsh(relaxed.matrix)[-1] > 0.9999
+    assert relaxed.value > 1.001 * exhaustive_search(S, 5).value
+    assert rank_one_search(S, 5).value == pytest.approx(relaxed.value, rel=1e-5)
