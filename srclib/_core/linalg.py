@@ -133,6 +133,6 @@ def condition_on_factors(Z: Array, B: Array, noise: Array) -> tuple[Array, Array
     precisions = np.tile(np.eye(len(B)), (len(Z), 1, 1))
     for k, row in enumerate(weighted):
         precisions[:, k] += seen @ (row * B).T
-    covariances = np.linalg.inv(precisions)
+    covariances = np.linalg.inv(precisions).astype(np.float64, copy=False)
     scores = np.einsum("ijk,ik->ij", covariances, np.where(gaps, 0, Z) @ weighted.T)
     return np.where(gaps, scores @ B, Z), covariances

@@ -25,9 +25,9 @@ from srclib._core.checks import (
 from srclib._core.inputs import Input, validate_rows
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.threads import ONE_THREAD
-from srclib.covariance.first_stage import FirstStage, first_stage
-from srclib.covariance.gaps import condition
-from srclib.covariance.second_stage import second_stage
+from srclib.covariance.first_stage import FirstStage
+from srclib.covariance.gaps import condition, log_volumes
+from srclib.covariance.second_stage import Options, second_stage
 from srclib.covariance.thresholding import RULES
 
 _MATRIX_ATTRIBUTES = (
@@ -196,7 +196,7 @@ class SparseCovariance(EmpiricalCovariance):
         columns are zero in R.
         """
         stage = self._fit_base(self._validate(X, reset=True))
-        if all(value is None for value in self._options.values()):
+        if all(value is None for value in self._options):
             return stage.root()
         return self._factor.T * np.where(self.constant_, 0, self.scale_)
 
@@ -281,25 +281,23 @@ class SparseCovariance(EmpiricalCovariance):
         check_choice("rule", self.rule, ("auto", *RULES))
         check_flag("filter_outliers", self.filter_outliers)
         check_flag("assume_centered", self.assume_centered)
-        options = {
-            "count": _unless_auto(
-                "n_factors", self.n_factors, check_count, 0, min(n, p) - 1
-            ),
-            "t": _unless_auto("threshold", self.threshold, check_number),
-            "rule": None if self.rule == "auto" else self.rule,
-            "share": _unless_auto("shrinkage", self.shrinkage, check_number),
-        }
-        if (options["share"] or 0) > 1:
+        options = Options(
+            _unless_auto("n_factors", self.n_factors, check_count, 0, min(n, p) - 1),
+            _unless_auto("threshold", self.threshold, check_number),
+            None if self.rule == "auto" else self.rule,
+            _unless_auto("shrinkage", self.shrinkage, check_number),
+        )
+        if (options.share or 0) > 1:
             raise ValueError(
                 f"shrinkage={self.shrinkage!r} is not allowed; use 'auto' or a number "
                 "from 0 to 1."
             )
         with _threads_for_fit(n, p):
-            stage = first_stage(
+            stage = FirstStage(
                 data,
                 self.base,
                 alpha=_unless_auto("alpha", self.alpha, check_number),
-                filter_outliers=self.filter_outliers and self.base != "sample",
+                filtered=self.filter_outliers and self.base != "sample",
                 centred=not self.assume_centered,
             )
         for stale in (*_MATRIX_ATTRIBUTES, "shape_matrix_", "precision_", "_factor"):
@@ -307,7 +305,7 @@ class SparseCovariance(EmpiricalCovariance):
         self._stage, self._options = stage, options
         self.location_, self.constant_ = stage.location, ~stage.varying
         self.base_, self.alpha_ = stage.base.kind, stage.base.alpha
-        self.base_reason_, self.heavy_tails_ = stage.reason, stage.heavy_tails
+        self.base_reason_, self.heavy_tails_ = stage.reason(), stage.heavy_tails
         self.outliers_, self.n_clipped_ = stage.outliers, stage.n_clipped
         for message in stage.cautions:
             warnings.warn(message, stacklevel=3)
@@ -316,7 +314,7 @@ class SparseCovariance(EmpiricalCovariance):
     def _fit_matrix(self) -> None:
         check_dense_size(self.n_features_in_)
         with _threads_for_fit(*self._stage.base.Y.shape):
-            fitted = second_stage(self._stage, **self._options)
+            fitted = second_stage(self._stage, self._options)
         del self._stage
         self.covariance_ = fitted.covariance
         self.scale_ = np.sqrt(self.covariance_.diagonal())
@@ -330,7 +328,7 @@ class SparseCovariance(EmpiricalCovariance):
         """Return squared distances, and half of each row's log-determinant."""
         log_roots = np.log(self._factor.diagonal() * self.scale_).sum()
         if (missing := np.isnan(centred)).any():
-            centred, _, log_volumes = condition(centred, missing, self.precision_)
-            log_roots = log_roots - log_volumes / 2
+            log_roots = log_roots - log_volumes(missing, self.precision_) / 2
+            centred = condition(centred, self.precision_)[0]
         white = solve_triangular(self._factor, (centred / self.scale_).T, lower=True)
         return np.einsum("ij,ij->j", white, white), log_roots

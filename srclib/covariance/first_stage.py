@@ -1,205 +1,189 @@
 """The first stage of `SparseCovariance`: from a user's rows to a base."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from srclib._core.checks import Array, name_columns
 from srclib._core.inputs import Input
-from srclib.covariance.bases import Base, robust_base, sample_base
-from srclib.covariance.cautions import deciding_cells
-from srclib.covariance.choices.base import (
-    contradiction,
-    heavy_columns,
-    length_dispersion,
-)
+from srclib.covariance import bases
 from srclib.covariance.gaps import complete
-from srclib.covariance.outliers import filter_and_clip
+from srclib.covariance.outliers import clip_cells, filter_and_clip
 
 # Beyond these a variance or its inverse would not fit in a float.
-_SCALE_RANGE = (1e-140, 1e140)
+_LOWEST, _HIGHEST = 1e-140, 1e140
 _FEWEST_VALUES = 3
+_FEW_CELLS = 3
+# The share of a sample variance that those cells must hold to be named: when a robust
+# base discounts them, and when the estimate is theirs.
+_DISCOUNTED, _DECIDING = 0.5, 0.9
 
 
-class BaseChoice(NamedTuple):
-    """The base to use, the sample's beside it, and what the tests found."""
+class FirstStage:
+    """Filters if asked, puts constant columns aside, fills gaps, and chooses a base.
 
-    base: Base
-    sample: Base
-    long_rows: bool
-    contradiction: str | None
+    `base`, `names` and `unknown` are for the columns that vary. `unknown` holds the
+    correlations that gaps leave out: a matrix, its diagonal, or None.
+    """
 
+    def __init__(
+        self, data: Input, kind: str, alpha: float | None, filtered: bool, centred: bool
+    ) -> None:
+        self.kind, self.alpha, self.centred = kind, alpha, centred
+        self.names, self.cautions = data.columns, list[str]()
+        self.outliers, self.n_clipped = np.zeros(len(data.values), dtype=bool), 0
+        X = self._varying_part(self._filter(data.values) if filtered else data.values)
+        rows, self.unknown = np.flatnonzero(~self.outliers), None
+        if (missing := np.isnan(X)).any():
+            X, rows = X[~missing.all(axis=1)], rows[~missing.all(axis=1)]
+            X, self.unknown = self._choose_with_gaps(X)
+        else:
+            self._choose(X, X)
+        self.location[self.varying] = self.base.location
+        self.heavy_tails = self.long_rows and bases.heavy_columns(self.sample.Y)
+        if kind != "auto" and self.contradiction:
+            self.cautions.append(
+                f"base={kind!r} assumes elliptical rows, and X contradicts that: "
+                f"{self.contradiction}. The estimate may be biased; base='auto' is not."
+            )
+        if kind != "sample":
+            self._name_deciding_cells(X, data.rows, rows)
+        del self.sample
 
-class FirstStage(NamedTuple):
-    """The base of the columns that vary, and what was found on the way to it."""
-
-    base: Base
-    varying: np.ndarray
-    names: np.ndarray
-    location: Array
-    centred: bool
-    #: The covariance that gaps leave unknown: a matrix, its diagonal, or None.
-    unknown: Array | None
-    reason: str
-    heavy_tails: bool
-    outliers: np.ndarray
-    n_clipped: int
-    cautions: list[str]
+    def reason(self) -> str:
+        """Say why the base was chosen."""
+        if self.kind != "auto":
+            return f"The base {self.kind!r} was asked for."
+        if not self.long_rows:
+            return (
+                "The rows' lengths vary no more than a Gaussian sample's, so Tyler's "
+                "estimate has nothing to gain over the sample's."
+            )
+        if self.contradiction:
+            return f"Tyler's estimate does not suit these data: {self.contradiction}."
+        return (
+            "The rows' lengths vary more than a Gaussian sample's, and no test "
+            "contradicts the elliptical law that Tyler's estimate assumes."
+        )
 
     def root(self) -> Array:
         """Return R, with a column for every variable, whose R'R is the base."""
-        rows = self.base.Y * self.base.scale
+        rows = self.base.Y
         if self.unknown is not None and self.unknown.ndim == 2:
-            units = np.outer(self.base.scale, self.base.scale)
-            values, vectors = np.linalg.eigh(self.unknown / units)
-            extra = (vectors * np.sqrt(np.maximum(values, 0))).T * self.base.scale
-            rows = np.vstack([rows, extra])
-        return with_constants(rows, self.varying)
+            values, vectors = np.linalg.eigh(self.unknown)
+            rows = np.vstack([rows, (vectors * np.sqrt(np.maximum(values, 0))).T])
+        return self.in_data_units(rows)
 
+    def in_data_units(self, rows: Array) -> Array:
+        """Multiply by the standard deviations; constant columns come back as zeros."""
+        full = np.zeros((len(rows), len(self.varying)))
+        full[:, self.varying] = rows * self.base.scale
+        return full
 
-def _sample_base(X: Array, kind: str, centred: bool) -> Base:
-    ddof = int(centred and kind != "sample")
-    return sample_base(X, ddof=ddof, assume_centered=not centred)
-
-
-def choose_base(
-    X: Array,
-    kind: str,
-    alpha: float | None,
-    centred: bool,
-    names: np.ndarray,
-    missing: np.ndarray | None,
-) -> BaseChoice:
-    """Fit the base `kind`; "auto" takes Tyler's only if it is needed and fits."""
-    sample = _sample_base(X, kind, centred)
-    dispersion, limit = length_dispersion(sample.Y)
-    long_rows = dispersion > limit
-    if kind == "sample" or (kind == "auto" and not long_rows):
-        return BaseChoice(sample, sample, long_rows, None)
-    robust_kind = "sign" if kind == "sign" else "tyler"
-    robust = robust_base(X, robust_kind, alpha, assume_centered=not centred)
-    cause = contradiction(X, sample, robust, names, missing)
-    return BaseChoice(
-        sample if cause and kind == "auto" else robust, sample, long_rows, cause
-    )
-
-
-def _choose_with_gaps(
-    X: Array, kind: str, alpha: float | None, centred: bool, names: np.ndarray
-) -> tuple[Array, Array, BaseChoice]:
-    """Fill the gaps, by a robust base for as long as the tests accept one."""
-    missing, robust = np.isnan(X), kind != "sample"
-
-    def fit_base(filled: Array) -> Base:
-        nonlocal robust
-        if robust:
-            choice = choose_base(filled, kind, alpha, centred, names, missing)
-            robust = choice.base is not choice.sample and not choice.contradiction
-        return choice.base if robust else _sample_base(filled, kind, centred)
-
-    filled, unknown = complete(X, fit_base, centred)
-    return filled, unknown, choose_base(filled, kind, alpha, centred, names, missing)
-
-
-def _reason(kind: str, choice: BaseChoice) -> str:
-    if kind != "auto":
-        return f"The base {kind!r} was asked for."
-    if not choice.long_rows:
-        return (
-            "The rows' lengths vary no more than a Gaussian sample's, so Tyler's "
-            "estimate has nothing to gain over the sample's."
-        )
-    if choice.contradiction:
-        return f"Tyler's estimate does not suit these data: {choice.contradiction}."
-    return (
-        "The rows' lengths vary more than a Gaussian sample's, and no test "
-        "contradicts the elliptical law that Tyler's estimate assumes."
-    )
-
-
-def first_stage(
-    data: Input, kind: str, *, alpha: float | None, filter_outliers: bool, centred: bool
-) -> FirstStage:
-    """Filter if asked, put constant columns aside, estimate gaps, and choose a base."""
-    X, names, cautions = data.values, data.columns, []
-    outliers, n_clipped = np.zeros(len(X), dtype=bool), 0
-    _check_counts(X, names)
-    if filter_outliers:
-        X, outliers, n_clipped = filter_and_clip(X)
-        _check_counts(X, names)
-        if outliers.any() or n_clipped:
-            cautions.append(
-                f"The filter set aside {outliers.sum()} of {len(outliers)} rows and "
-                f"clipped {n_clipped} cell(s) in the others; see outliers_."
+    def _check_counts(self, X: Array) -> None:
+        counts = len(X) - np.isnan(X).sum(axis=0)
+        if (few := counts < min(_FEWEST_VALUES, len(X))).any():
+            raise ValueError(
+                f"X has fewer than {_FEWEST_VALUES} values that are not NaN in "
+                f"column(s) {name_columns(self.names[few].tolist())}. Drop them."
             )
-    highest, lowest = np.fmax.reduce(X), np.fmin.reduce(X)
-    varying = (highest > lowest) | ((highest != 0) & (not centred))
-    if not varying.any():
-        raise ValueError("Every column of X is constant; at least one must vary.")
-    if not varying.all():
-        cautions.append(
-            f"X is constant in column(s) {name_columns(names[~varying].tolist())}"
-            f"{', outliers aside' if outliers.any() else ''}. Each gets a tiny "
+
+    def _filter(self, X: Array) -> Array:
+        self._check_counts(X)
+        X, self.outliers, self.n_clipped = filter_and_clip(X)
+        if self.outliers.any() or self.n_clipped:
+            self.cautions.append(
+                f"The filter set aside {self.outliers.sum()} of {len(self.outliers)} "
+                f"rows and clipped {self.n_clipped} cell(s) of the rest; see outliers_."
+            )
+        return X
+
+    def _varying_part(self, X: Array) -> Array:
+        self._check_counts(X)
+        self.location = highest = np.fmax.reduce(X)
+        self.varying = (highest > np.fmin.reduce(X)) | (highest != 0) & (
+            not self.centred
+        )
+        if self.varying.all():
+            return X
+        if not self.varying.any():
+            raise ValueError("Every column of X is constant; at least one must vary.")
+        constant, self.names = self.names[~self.varying], self.names[self.varying]
+        self.cautions.append(
+            f"X is constant in column(s) {name_columns(constant.tolist())}"
+            f"{', outliers aside' if self.outliers.any() else ''}. Each gets a tiny "
             "variance and no correlations."
         )
-        X, names = X[:, varying], names[varying]
+        return X[:, self.varying]
 
-    rows, missing = np.flatnonzero(~outliers), np.isnan(X)
-    if (empty := missing.all(axis=1)).any():
-        X, rows, missing = X[~empty], rows[~empty], missing[~empty]
-    if missing.any():
-        X, unknown, choice = _choose_with_gaps(X, kind, alpha, centred, names)
-    else:
-        unknown, choice = None, choose_base(X, kind, alpha, centred, names, None)
-    base = choice.base
-    _check_scales(base.scale)
-    robust = base.kind != "sample"
-    if robust and choice.contradiction:
-        cautions.append(
-            f"base={kind!r} assumes elliptical rows, and X contradicts that: "
-            f"{choice.contradiction}. The estimate may be biased; base='auto' is not."
+    def _choose(self, filled: Array, X: Array) -> bool:
+        """Fit the base, and say whether a robust one is needed and passes its tests."""
+        ddof = self.centred and self.kind != "sample"
+        self.base = self.sample = bases.sample_base(filled, ddof, self.centred)
+        low, high = self.sample.scale.min(), self.sample.scale.max()
+        if not _LOWEST < low <= high < _HIGHEST:
+            raise ValueError(
+                f"X has columns whose spreads run from {low:.0e} to {high:.0e}; "
+                f"rescale them to between {_LOWEST} and {_HIGHEST}."
+            )
+        self.long_rows, self.contradiction = bases.long_rows(self.sample.Y), None
+        if self.kind == "sample" or (self.kind == "auto" and not self.long_rows):
+            return False
+        kind = "sign" if self.kind == "sign" else "tyler"
+        robust = bases.robust_base(filled, kind, self.alpha, self.centred)
+        tests = bases.Comparison(self.sample, robust)
+        self.contradiction = tests.contradiction(X, self.names)
+        if self.kind != "auto" or not self.contradiction:
+            self.base = robust
+        return not self.contradiction
+
+    def _choose_with_gaps(self, X: Array) -> tuple[Array, Array]:
+        """Fill the gaps robustly if the tests accept that both before and after."""
+        filled = np.where(np.isnan(X), np.nanmedian(X, axis=0) * self.centred, X)
+        if self._choose(filled, X):
+            filled, unknown = complete(X, self.base, self.centred)
+            if self._choose(filled, X):
+                return filled, unknown
+            filled = np.where(np.isnan(X), self.sample.location, X)
+        filled, unknown = complete(
+            X, bases.sample_base(filled, 0, self.centred), self.centred
         )
-    if kind != "sample":
-        cautions += deciding_cells(
-            X, choice.sample, robust, np.asarray(data.rows)[rows], names
+        self._choose(filled, X)
+        return filled, unknown
+
+    def _name_deciding_cells(
+        self, X: Array, labels: Sequence, rows: np.ndarray
+    ) -> None:
+        """Name the few cells, wild for their column and row, that decide a variance."""
+        robust, squares = self.base.kind != "sample", np.square(self.sample.Y)
+        share = _DISCOUNTED if robust else _DECIDING
+        suspects = _FEW_CELLS * squares.max(axis=0) > share
+        if robust and suspects.any():
+            # Mostly a whole row is long, and the search for wild cells can be skipped.
+            tops = np.unique(squares[:, suspects].argmax(axis=0))
+            sizes = np.sort(np.abs(X[tops] - self.base.location) / self.base.scale)
+            suspects &= (
+                X.shape[1] < 3 or (sizes[:, -1] > 8 * sizes[:, X.shape[1] // 2]).any()
+            )
+        if not suspects.any():
+            return
+        wild = (clip_cells(X) != X) & suspects
+        wild &= (wild.sum(axis=0) <= _FEW_CELLS) & (
+            (squares * wild).sum(axis=0) > share
         )
-    location = highest.copy()
-    location[varying] = base.location
-    return FirstStage(
-        base=base,
-        varying=varying,
-        names=names,
-        location=location,
-        centred=centred,
-        unknown=unknown,
-        reason=_reason(kind, choice),
-        heavy_tails=choice.long_rows and heavy_columns(choice.sample.Y),
-        outliers=outliers,
-        n_clipped=n_clipped,
-        cautions=cautions,
-    )
-
-
-def _check_counts(X: Array, names: np.ndarray) -> None:
-    counts = len(X) - np.count_nonzero(np.isnan(X), axis=0)
-    if (few := counts < min(_FEWEST_VALUES, len(X))).any():
-        raise ValueError(
-            f"X has fewer than {_FEWEST_VALUES} values that are not NaN in column(s) "
-            f"{name_columns(names[few].tolist())}. Drop those columns."
-        )
-
-
-def _check_scales(scale: Array) -> None:
-    low, high = _SCALE_RANGE
-    if not (low < scale.min() and scale.max() < high):
-        raise ValueError(
-            f"X has columns whose spreads run from {scale.min():.0e} to "
-            f"{scale.max():.0e}; rescale them to between {low} and {high}."
-        )
-
-
-def with_constants(rows: Array, varying: np.ndarray) -> Array:
-    """Put the constant columns back, as zeros."""
-    full = np.zeros((len(rows), len(varying)))
-    full[:, varying] = rows
-    return full
+        names = self.names.tolist()
+        cells = [
+            f"row {labels[int(rows[i])]}, column {names[j]!r}"
+            for i, j in np.argwhere(wild)
+        ]
+        if cells:
+            more = f"; and {len(cells) - 8} more" if len(cells) > 8 else ""
+            effect = (
+                "The estimate discounts them, and is far below that variance."
+                if robust
+                else "The estimate includes them; filter_outliers=True would not."
+            )
+            self.cautions.append(
+                "A few cells make up most of their column's sample variance: "
+                f"{'; '.join(cells[:8])}{more}. {effect}"
+            )

@@ -5,146 +5,172 @@ leaves out is added back. That is right if whether a cell is missing does not de
 on its value.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import eigh
+from scipy.linalg.lapack import dpotrf, dpotri
 
 from srclib._core.checks import Array, warn_unconverged
-from srclib._core.linalg import condition_on_factors, unit_rows
-from srclib.covariance.bases import Base
-from srclib.covariance.choices.factors import factors_above_noise, factors_needed
-from srclib.covariance.nonlinear import spectrum
-from srclib.covariance.structured import split_factors, threshold_in_place
+from srclib._core.linalg import Indices, condition_on_factors, mirror_lower
+from srclib.covariance import structured
+from srclib.covariance.bases import Base, unit_columns
+from srclib.covariance.nonlinear import Spectrum
 
-# The steps end when the filled cells move by this share of a mean's sampling error.
-_TOLERANCE = 0.03
+# The steps end when the gaps' variances move by this share of their sampling error.
+_TOLERANCE = 0.1
 _MOST_STEPS = 200
 # The rows, for each column, that the structured model counts for.
 _PRIOR_ROWS = 4
+# A fixed floor on its eigenvalues moves smoothly with the data, so the steps settle.
 _FLOOR = 0.05
-# A row's size counts for half when it is measured on this many cells.
-_FREEDOM = 10
+# Student's degrees of freedom, for a row's size and for its robust weight.
+_SIZE_FREEDOM, _WEIGHT_FREEDOM = 10, 2
 # Wide data with more columns than this have their gaps predicted by factors alone.
 _MOST_FORMED = 500
-_BATCH_ENTRIES = 2**22
+_BATCH_ENTRIES = 2**20
 
 
-def _batches(missing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield rows that have equally many gaps, and the columns of each one's gaps."""
-    counts = np.count_nonzero(missing, axis=1)
+def _batches(
+    missing: np.ndarray,
+) -> Iterator[tuple[Indices, Indices, Indices, Indices]]:
+    """Yield rows with equally many gaps, and their blocks of a p x p matrix.
+
+    That is: the rows, the columns of each one's gaps, the flat indices of the distinct
+    blocks, and the block of each row. Neighbours share one if a series starts late.
+    """
+    counts, p = np.count_nonzero(missing, axis=1), missing.shape[1]
     for count in np.unique(counts[counts > 0]):
-        rows = np.flatnonzero(counts == count)
-        for part in np.array_split(rows, 1 + len(rows) * count**2 // _BATCH_ENTRIES):
-            yield part, np.nonzero(missing[part])[1].reshape(len(part), count)
+        alike, size = np.flatnonzero(counts == count), 1 + _BATCH_ENTRIES // count**2
+        for start in range(0, len(alike), size):
+            rows = alike[start : start + size]
+            columns = (np.flatnonzero(missing[rows]) % p).reshape(-1, count)
+            fresh = np.append(True, (columns[1:] != columns[:-1]).any(axis=1))
+            cells = p * columns[fresh, :, None] + columns[fresh, None, :]
+            yield rows, columns, cells, np.cumsum(fresh) - 1
 
 
 def condition(
-    Z: Array, missing: np.ndarray, precision: Array, by_size: bool = False
+    Z: Array, precision: Array, freedom: float = np.inf
 ) -> tuple[Array, Array, Array]:
-    """Condition the gaps of centred Gaussian rows on their other cells.
+    """Condition the NaN cells of centred Gaussian rows on their other cells.
 
-    Return the rows with their expectations filled in, the sum of the conditional
-    covariances, and the log-determinant of each. With `by_size` each covariance is
-    scaled by the size of its row's other cells, as under Student's law: a stock that
-    is listed in a calm month is not taken to have been calm in the stormy ones.
+    Return the rows with their expectations filled in, the mean of the conditional
+    covariances, and each row's squared distance. With a finite `freedom` that mean is
+    weighted by the size of each row, as under Student's law: a stock that is listed in
+    a calm month is not taken to have been calm in the stormy ones.
     """
-    n, p = Z.shape
-    filled = np.where(missing, 0, Z)
-    pulls, unknown, log_volumes = filled @ precision, np.zeros(p * p), np.zeros(n)
+    missing, p = np.isnan(Z), Z.shape[1]
+    filled, counts = np.where(missing, 0, Z), p - np.count_nonzero(missing, axis=1)
+    pulls, unknown, entries = filled @ precision, np.zeros(p * p), precision.ravel()
     squares = np.einsum("ij,ij->i", filled, pulls)
-    sizes = (_FREEDOM + squares) / (_FREEDOM + p) if by_size else np.ones(n)
-    for rows, columns in _batches(missing):
-        # Neighbours share their gaps when a series starts late.
-        fresh = np.diff(columns, axis=0, prepend=-1).any(axis=1)
-        patterns, which = columns[fresh], np.cumsum(fresh) - 1
-        cells = p * patterns[:, :, None] + patterns[:, None, :]
-        blocks = np.linalg.inv(precision.take(cells))
-        gaps = rows[:, None], columns
-        filled[gaps] = -np.einsum("ijk,ik->ij", blocks[which], pulls[gaps])
-        log_volumes[rows] = np.linalg.slogdet(blocks)[1][which]
-        if by_size:
-            squares[rows] += np.einsum("ij,ij->i", filled[gaps], pulls[gaps])
-            sizes[rows] = (_FREEDOM + squares[rows]) / (_FREEDOM + p - columns.shape[1])
-        blocks *= np.bincount(which, sizes[rows])[:, None, None]
+
+    def sizes(rows: Indices | slice) -> Array:
+        return 1 + (squares[rows] - counts[rows]) / (freedom + counts[rows])
+
+    for rows, columns, cells, which in _batches(missing):
+        blocks, gaps = np.linalg.inv(entries[cells]), (rows[:, None], columns)
+        pull = pulls[gaps]
+        filled[gaps] = expected = -np.einsum("ijk,ik->ij", blocks[which], pull)
+        squares[rows] += np.einsum("ij,ij->i", expected, pull)
+        blocks *= np.bincount(which, sizes(rows))[:, None, None]
         np.add.at(unknown, cells.ravel(), blocks.ravel())
-    unknown = unknown.reshape(p, p) / sizes.mean()
-    return filled, (unknown + unknown.T) / 2, log_volumes
+    unknown = unknown.reshape(p, p) / (2 * sizes(slice(None)).sum())
+    return filled, unknown + unknown.T, squares
 
 
-def _condition_on_factors(
-    Z: Array, missing: np.ndarray, F: Array, noise: Array
-) -> tuple[Array, Array]:
-    """Like `condition`, for the covariance F'F + diag(noise); only variances add up."""
-    filled, covariances = condition_on_factors(np.where(missing, np.nan, Z), F, noise)
+def log_volumes(missing: np.ndarray, precision: Array) -> Array:
+    """Return the log-determinant of the conditional covariance of each row's gaps."""
+    volumes, entries = np.zeros(len(missing)), precision.ravel()
+    for rows, _, cells, which in _batches(missing):
+        volumes[rows] = -np.linalg.slogdet(entries[cells])[1][which]
+    return volumes
+
+
+def _condition_wide(Z: Array, F: Array, noise: Array) -> tuple[Array, Array, Array]:
+    """Like `condition`, for F'F + diag(noise), with variances and plain distances."""
+    missing = np.isnan(Z)
+    filled, covariances = condition_on_factors(Z, F, noise)
     unknown = noise * missing.sum(axis=0)
     for k, row in enumerate(F):
         unknown += row * np.einsum("ij,ij->j", covariances[:, k].T @ missing, F)
-    return filled, unknown
+    return filled, unknown / len(Z), np.nansum(Z * Z, axis=1)
 
 
-def _working_model(Y: Array, count: int, fewest: int) -> Array:
-    """Return the correlations that predict the gaps of rows `Y`.
+def _working_model(spectrum: Spectrum, count: int, fewest: int) -> Array:
+    """Return the correlations that predict the gaps.
 
     Filled cells confirm whatever relation they were filled by. So their own
     correlations count only as far as the `fewest` values of a column outnumber the
     columns, and factors plus thresholding make up the rest.
     """
-    p, parts = Y.shape[1], spectrum(Y)
-    split = split_factors(Y, parts.values, parts.vectors, count)
-    model = split.residual()
-    threshold_in_place(model, np.sqrt(np.log(p) / fewest), "scad")
-    # A fixed floor moves smoothly with the data, as the steps need in order to settle.
-    values, vectors = np.linalg.eigh(model)
-    model, own = (vectors * np.maximum(values, _FLOOR)) @ vectors.T, Y.T @ Y
-    pull = split.add_factors(model) - own
+    Y, split = spectrum.Y, structured.split_factors(spectrum, count)
+    own, p = Y.T @ Y, Y.shape[1]
+    T = structured.threshold_residual(split, np.sqrt(np.log(p) / fewest), "scad")[0]
+    if dpotrf(T - _FLOOR * np.eye(p), lower=1)[1]:
+        values, vectors = eigh(T, subset_by_value=(-np.inf, _FLOOR), check_finite=False)
+        T += np.tril((vectors * (_FLOOR - values)) @ vectors.T)
+    F, V = split.loadings, spectrum.vectors(count)
+    pull = mirror_lower(T) * np.outer(split.scale, split.scale) + F.T @ F - own
     # Any shrinkage of the factors would compound from step to step, so they get none.
-    V = parts.vectors[:, ::-1][:, :count]
     pull -= V @ (V.T @ pull)
     pull -= pull @ V @ V.T
     return own + pull * (_PRIOR_ROWS * p / (fewest + _PRIOR_ROWS * p))
 
 
-def complete(
-    X: Array, fit_base: Callable[[Array], Base], centred: bool
-) -> tuple[Array, Array]:
-    """Return `X` with its gaps filled, and the covariance that the filling leaves out.
+def complete(X: Array, start: Base, centred: bool) -> tuple[Array, Array]:
+    """Return `X` with its gaps filled, and the correlations that this leaves out.
 
     For wide data the second is only a diagonal, so that no p x p matrix is formed.
+    From a robust `start`, each step weights the rows as Student's likelihood does.
     """
     (n, p), missing = X.shape, np.isnan(X)
-    counts, wide = n - missing.sum(axis=0), p > max(n, _MOST_FORMED)
-    filled = np.where(missing, np.nanmedian(X, axis=0) * centred, X)
-    base = fit_base(filled)
-    unknown = base.scale**2 * (n / counts - 1)
-    unknown = unknown if wide else np.diag(unknown)
+    counts, cells = n - missing.sum(axis=0), p - missing.sum(axis=1)
+    wide, robust = p > max(n, _MOST_FORMED), start.kind != "sample"
+    location, scale, spectrum = start.location, start.scale, Spectrum(start.Y)
     # Filling strengthens a factor, true or not, so only clear ones are used.
-    parts = spectrum(base.Y)
     count = (
-        factors_above_noise(base.Y, parts, 2) if wide else factors_needed(base.Y, parts)
+        structured.factors_above_noise(spectrum, 2)
+        if wide
+        else structured.factors_needed(spectrum)
     )
+    variances = n / counts - 1
+    unknown = variances if wide else np.diag(variances)
     for _ in range(_MOST_STEPS):
-        Y, scale = base.Y, base.scale
-        Z = (filled - base.location) / scale
+        Z = (X - location) / scale
         if wide:
-            parts = spectrum(Y)
-            split = split_factors(Y, parts.values, parts.vectors, count)
-            noise = split.scale**2 + unknown / scale**2
-            expected, unknown = _condition_on_factors(Z, missing, split.loadings, noise)
-            unknown *= scale**2 / (n - centred)
-        else:
-            units = np.outer(scale, scale)
-            model = _working_model(Y, count, counts.min()) + unknown / units
-            expected, unknown, _ = condition(
-                Z, missing, np.linalg.inv(model), base.kind == "sample"
+            split = structured.split_factors(spectrum, count)
+            Z, unknown, squares = _condition_wide(
+                Z, split.loadings, split.scale**2 + unknown
             )
-            unknown *= units / (n - centred)
-        filled = np.where(missing, base.location + expected * scale, X)
-        base = fit_base(filled)
-        moves = unit_rows(expected) - unit_rows(Z)
-        if p * np.square(moves[missing]).mean() < _TOLERANCE**2 / counts.min():
-            return filled, unknown
-    warn_unconverged(
-        f"The estimates of the missing cells still moved after {_MOST_STEPS} steps. "
-        "Drop the columns that have the fewest values."
-    )
-    return filled, unknown
+        else:
+            model = _working_model(spectrum, count, counts.min()) + unknown
+            precision = mirror_lower(dpotri(dpotrf(model, lower=1)[0], lower=1)[0])
+            Z, unknown, squares = condition(
+                Z, precision, np.inf if robust else _SIZE_FREEDOM
+            )
+        filled = location + Z * scale
+        weights = np.ones(n)
+        if robust:  # the weighted cells keep the model's size, which `unknown` has
+            weights = (_WEIGHT_FREEDOM + cells) / (_WEIGHT_FREEDOM + squares)
+            weights *= cells.sum() / (weights @ np.einsum("ij,ij->i", Z, Z * ~missing))
+        shift = weights @ Z / weights.sum() * centred
+        Y, lengths = unit_columns(
+            (Z - shift) * np.sqrt(weights / (n - centred))[:, None]
+        )
+        unknown *= (
+            n / (n - centred) / (lengths**2 if wide else np.outer(lengths, lengths))
+        )
+        location = location + shift * scale
+        scale = scale * lengths / np.sqrt(weights.mean())
+        before, variances = variances, unknown if wide else unknown.diagonal()
+        moves = variances[counts < n] / before[counts < n] - 1
+        if np.mean(moves**2 * counts[counts < n] / 2) < _TOLERANCE**2:
+            break
+        spectrum = Spectrum(Y)
+    else:
+        warn_unconverged(
+            f"The filled cells still moved after {_MOST_STEPS} steps. "
+            "Drop the columns that have the fewest values."
+        )
+    return np.where(missing, filled, X), unknown

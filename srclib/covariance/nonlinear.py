@@ -4,110 +4,117 @@ The estimate keeps the sample's eigenvectors, and gives each the variance that a
 row would show along it (Ledoit and Péché, 2011). Chapter 18 derives the formula.
 """
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 from scipy.optimize import isotonic_regression
 
 from srclib._core.checks import Array
-from srclib._core.linalg import unit_rows
 
 # Below this share of the largest, an eigenvalue of a Gram matrix is rounding error.
-_ROUNDING = 1e-13
-# The null space is probed this far below the other eigenvalues, and above rounding.
+_ROUNDING = {"float64": 1e-13, "float32": 1e-6}
+# The null space is probed this far below the other eigenvalues.
 _PROBE = 1e-3
 
 
-class Spectrum(NamedTuple):
-    """The nonzero eigenvalues of Y'Y, ascending, and the rows' scores ``Y @ V``."""
-
-    values: Array
-    scores: Array
-    #: The eigenvectors V, in columns.
-    vectors: Array
+def gram(Y: np.ndarray) -> Array:
+    """Return the smaller of Y'Y and YY', which have the same nonzero eigenvalues."""
+    return Y.T @ Y if len(Y) > Y.shape[1] else Y @ Y.T
 
 
-class Shrunk(NamedTuple):
-    """The correlations ``root.T @ root + diag(diagonal)``; strong rows come last."""
+class Spectrum:
+    """The nonzero eigenvalues of Y'Y, descending, in the precision of `Y`.
 
-    root: Array
-    diagonal: Array
+    `centred` says that the rows have lost a degree of freedom to their mean.
+    """
 
-    def inverse_diagonal(self) -> Array:
-        """Return the diagonal of the inverse, for rows of `root` that are orthogonal.
+    def __init__(self, Y: Array, centred: bool = True) -> None:
+        self.Y, self.centred, self._tall = Y, centred, len(Y) > Y.shape[1]
+        syevd = get_lapack_funcs("syevd", [Y])
+        values, basis, _ = syevd(gram(Y).T, lower=1, overwrite_a=1)
+        self._rounding = _ROUNDING[Y.dtype.name] * values[-1]
+        rank = np.count_nonzero(values > self._rounding)
+        self.values = values[::-1][:rank]
+        self._basis = np.ascontiguousarray(basis[:, ::-1][:, :rank])
 
-        That holds before the columns are rescaled, when `diagonal` is one number.
+    def vectors(self, count: int | None = None) -> Array:
+        """Return the first `count` eigenvectors of Y'Y, in columns."""
+        basis = self._basis[:, :count]
+        return basis if self._tall else self.Y.T @ (basis / self.values[:count] ** 0.5)
+
+    @cached_property
+    def variances(self) -> Array:
+        r"""The variance of a new row along each eigenvector, and last the null space.
+
+        With :math:`h_i(z) = y_i^\top (Y^\top Y - z)^{-1} y_i`, Sherman and Morrison
+        give :math:`h_i/(1 - h_i)` for the same form with row i left out. Just above an
+        eigenvalue in the complex plane, the imaginary parts of the two weigh the
+        directions near it, as the row sees them from inside and outside the sample.
         """
-        floor, excess = self.diagonal[0], np.einsum("ij,ij->i", self.root, self.root)
-        loadings = np.square(unit_rows(self.root))
-        outside = np.maximum(1 - loadings.sum(axis=0), 0)
-        return (1 / (floor + excess)) @ loadings + outside / floor
+        (n, p), values, rank = self.Y.shape, self.values, len(self.values)
+        free = 1 - self.centred / n
+        # Ledoit and Wolf's bandwidth: the eigenvalues spread most when n is near p.
+        width = 2 * (min(n, p) / max(n, p) ** 2) ** (1 / 3)
+        ratios = values / values[:, None]
+        real, imaginary = 1 - ratios, width * ratios
+        resolvent = np.stack([real, imaginary]) / (free * (real**2 + imaginary**2))
+        probe = max(_PROBE * values[-1], 30 * self._rounding)
+        inside, outside, left_out = np.zeros(rank), np.zeros(rank), 0.0
+        for start in range(0, n, 512):  # each block fits in the cache
+            rows = slice(start, start + 512)
+            # Each row's share of the variance along each eigenvector.
+            shares = np.square(
+                self.Y[rows] @ (self._basis / values**0.5)
+                if self._tall
+                else self._basis[rows]
+            )
+            real, imaginary = shares @ resolvent
+            inside += imaginary.sum(axis=0, dtype=float)
+            imaginary /= np.square(1 - real) + np.square(imaginary)
+            outside += imaginary.sum(axis=0, dtype=float)
+            if rank < p:
+                complements = np.maximum(free - shares.sum(axis=1), 0)
+                complements += shares @ (probe / (values + probe))
+                left_out += np.sum(free / complements - 1)
+        variances = values * outside / inside
+        null = left_out / ((p - rank) / probe + np.sum(1 / (values + probe)))
+        return isotonic_regression(
+            np.append(variances, null if rank < p else variances[-1]),
+            weights=np.append(np.ones(rank), max(p - rank, 1)),
+            increasing=False,
+        ).x
 
+    def squared_error(self, noise: float) -> float:
+        """Estimate that of the shrunk correlations, if each entry's error was `noise`.
 
-def spectrum(Y: Array) -> Spectrum:
-    """Decompose Y'Y through the smaller of its two Gram matrices."""
-    tall = len(Y) > Y.shape[1]
-    values, vectors = np.linalg.eigh(Y.T @ Y if tall else Y @ Y.T)
-    first = np.searchsorted(values, _ROUNDING * values[-1], side="right")
-    values, vectors = values[first:], vectors[:, first:]
-    if tall:
-        return Spectrum(values, Y @ vectors, vectors)
-    sizes = np.sqrt(values)
-    return Spectrum(values, vectors * sizes, Y.T @ (vectors / sizes))
-
-
-def held_out_variances(
-    values: Array, scores: Array, p: int, *, centred: bool = True
-) -> Array:
-    r"""Return the variance of a new row along the null space, then each eigenvector.
-
-    With :math:`h_i(z) = y_i^\top (Y^\top Y - z)^{-1} y_i`, Sherman and Morrison give
-    :math:`h_i/(1 - h_i)` for the same form with row i left out. Just above an
-    eigenvalue in the complex plane, the imaginary parts of the two weigh the
-    directions near it, as the row sees them from inside and from outside the sample.
-    """
-    n, rank = scores.shape
-    squares, free = np.square(scores), 1 - centred / n
-    # Ledoit and Wolf's bandwidth: a bulk of eigenvalues is narrow unless n is near p.
-    width = 2 * (min(n, p) / max(n, p) ** 2) ** (1 / 3)
-    resolvent = 1 / (values[:, None] - values * (1 + 1j * width))
-    inside, outside = np.zeros((2, rank))
-    parts = np.hstack([resolvent.real, resolvent.imag]) / free
-    for rows in np.array_split(squares, 1 + n // 512):  # each fits in the cache
-        real, imaginary = np.hsplit(rows @ parts, 2)
-        inside += imaginary.sum(axis=0)
-        outside += (imaginary / (np.square(1 - real) + np.square(imaginary))).sum(
-            axis=0
+        They are a projection of the truth, so this is a difference of squared norms.
+        """
+        p, d = self.Y.shape[1], self.variances
+        d = np.append(d[:-1], np.full(p - len(self.values), d[-1]))
+        return float(
+            self.values @ self.values - p * (p - 1) * noise**2 - d @ d / d.mean() ** 2
         )
-    variances = values * outside / inside
 
-    probe = max(_PROBE * values[0], _ROUNDING / _PROBE * values[-1])
-    unexplained = np.maximum(free - squares @ (1 / values), 0)
-    complements = unexplained + squares @ (probe / values / (values + probe))
-    left_out = np.divide(free - complements, complements).sum()
-    null = left_out / ((p - rank) / probe + (1 / (values + probe)).sum())
-    if rank == p:
-        null = variances[0]
-    counts = np.append(max(p - rank, 1), np.ones(rank))
-    return isotonic_regression(np.append(null, variances), weights=counts).x
+    def root(self) -> Array:
+        """Return rows whose products are the shrunk correlations, off the diagonal."""
+        floor = self.variances[-1]
+        excess = self.variances[self.variances > floor] - floor
+        root = (
+            self.vectors(len(excess)).T * np.sqrt(excess, dtype=self.Y.dtype)[:, None]
+        )
+        root /= np.sqrt(np.einsum("ij,ij->j", root, root) + floor)
+        return root
 
+    def rescaled(self) -> "Spectrum":
+        """Measure each column in units of what the others cannot predict of it.
 
-def _shrink(parts: Spectrum, centred: bool) -> Shrunk:
-    p = len(parts.vectors)
-    variances = held_out_variances(parts.values, parts.scores, p, centred=centred)
-    excess = np.sqrt(np.maximum(variances[1:] - variances[0], 0))
-    used = excess > 0
-    return Shrunk((parts.vectors[:, used] * excess[used]).T, np.full(p, variances[0]))
-
-
-def shrink_correlations(Y: Array, parts: Spectrum, *, centred: bool = True) -> Shrunk:
-    """Return the dense estimate from rows `Y`, whose `spectrum` is `parts`.
-
-    Shrinkage pulls towards equal variance in all directions, which suits the columns
-    better once each is measured in units of what the others cannot predict. A first
-    pass finds those units, and a second shrinks in them.
-    """
-    units = np.sqrt(_shrink(parts, centred).inverse_diagonal())
-    root, diagonal = _shrink(spectrum(Y * (units / units.max())), centred)
-    variances = np.einsum("ij,ij->j", root, root) + diagonal
-    return Shrunk(root / np.sqrt(variances), diagonal / variances)
+        Shrinkage pulls towards equal variance in all directions, which suits the
+        columns better in those units.
+        """
+        floor = self.variances[-1]
+        variances = self.variances[self.variances > floor]
+        loadings = np.square(self.vectors(len(variances)))
+        outside = np.maximum(1 - loadings.sum(axis=1), 0)
+        units = np.sqrt(loadings @ (floor / variances) + outside, dtype=self.Y.dtype)
+        return Spectrum(self.Y * units, self.centred)

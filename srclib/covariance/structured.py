@@ -1,134 +1,244 @@
-"""Correlations as a few factors plus a thresholded residual (Fan et al., 2013)."""
+"""Correlations as a few factors plus a thresholded residual (Fan et al., 2013).
+
+Chapter 16 derives the count of factors and the repair, and chapter 11 the threshold.
+A symmetric matrix is held as its lower triangle, in Fortran order, with zeros above.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import eigh
-from scipy.linalg.lapack import dpotrf
-from scipy.sparse.csgraph import connected_components
+from scipy.linalg import eigh, get_blas_funcs, get_lapack_funcs
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import betaincinv
 
 from srclib._core.checks import Array
 from srclib._core.linalg import project_simplex
+from srclib.covariance.nonlinear import Spectrum
 from srclib.covariance.thresholding import shrink
+
+# Matrices are worked through in strips of this many columns, which fit in the cache.
+_STRIP = 64
+_ABOVE = np.triu(np.ones((_STRIP, _STRIP)), 1).astype(np.float32)
+
+_MOST_FACTORS = 30
+# Significant correlations that a factor must remove from the average variable, and
+# that a group of factors must remove between them if a clear gap follows it.
+_PRICE, _GROUP_PRICE = 6, 3
+# A gap in the log eigenvalues is clear if it exceeds the next two together by this.
+_GAP = 0.4
+# Thresholding copes unaided if no variable is significantly correlated with more than
+# this share of the others, and those correlations make up this share of the eigenvalue.
+_NEIGHBOURS, _CAPTURED = 0.4, 0.7
+
+# In units of the noise: the histogram's bins, its blur, and the top threshold.
+_BIN, _BLUR, _HIGHEST = 0.1, 0.3, 6
+# Risks within this share of the least count as equal to it.
+_SLACK = 0.05
+# A hard threshold under the first removes little noise, and may tie with a far better
+# one; so it must win by the second factor.
+_USEFUL, _HANDICAP = 2, 1.5
 
 # A matrix with no eigenvalue below the first is not repaired. Eigenvalues from the
 # second are never raised, and none is left below the third.
-_SOUND = 0.1
-_SAFE = 0.5
-_LEAST = 1e-6
-# Matrices are worked through in strips of this many entries, which fit in the cache.
-_STRIP = 2**15
-# LAPACK's fastest eigensolver needs two more matrices, so above this order use another.
-_ROOMY_ORDER = 1000
-
-
-def strips(p: int) -> Iterator[slice]:
-    """Yield the rows of a p x p matrix, a few at a time."""
-    height = max(_STRIP // p, 16)
-    return (slice(start, start + height) for start in range(0, p, height))
+_SOUND, _SAFE, _LEAST = 0.1, 0.5, 1e-6
 
 
 class Split(NamedTuple):
-    """Correlations Y'Y as ``loadings.T @ loadings + R * outer(scale, scale)``."""
+    """Correlations as ``loadings.T @ loadings + R * outer(scale, scale)``."""
 
     loadings: Array
     scale: Array
     #: Rows whose Gram matrix is the residual's correlation matrix R.
     rest: Array
 
-    def residual(self) -> Array:
-        """Return R, as a new matrix."""
-        R = self.rest.T @ self.rest
-        np.fill_diagonal(R, 1)
-        return R
 
-    def add_factors(self, residual: Array) -> Array:
-        """Turn an estimate of R into one of all the correlations, in place."""
-        if len(self.loadings):
-            for rows in strips(len(residual)):
-                residual[rows] *= np.outer(self.scale[rows], self.scale)
-            residual += self.loadings.T @ self.loadings
-        return residual
-
-
-def noise_variance(top_values: Array, p: int) -> float:
-    """Return the mean of the eigenvalues of a correlation matrix below `top_values`."""
-    return max(p - top_values.sum(), 1e-12) / (p - len(top_values))
-
-
-def split_factors(Y: Array, values: Array, vectors: Array, count: int) -> Split:
-    """Remove `count` factors from Y'Y, given its eigenpairs in ascending order."""
-    n, p = Y.shape
-    count = min(count, len(values), p - 1)
-    if not count:
-        return Split(np.empty((0, p)), np.ones(p), Y)
-    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+def split_factors(spectrum: Spectrum, count: int) -> Split:
+    """Remove `count` factors from the correlations."""
+    Y, (n, p) = spectrum.Y, spectrum.Y.shape
+    if not (count := min(count, len(spectrum.values), p - 1)):
+        return Split(Y[:0], np.ones(p, Y.dtype), Y)
+    values, vectors = spectrum.values[:count], spectrum.vectors(count)
     # Noise adds this much to a large eigenvalue; that part belongs to the residual.
-    inflation = np.minimum(noise_variance(values, p) * (1 + p / n), values)
-    rest = Y - (Y @ vectors * (1 - np.sqrt(inflation / values))) @ vectors.T
+    inflation = np.minimum(_mean_below(values, p) * (1 + p / n), values)
+    rest = np.dot(Y @ vectors * (np.sqrt(inflation / values) - 1), vectors.T)
+    rest += Y
     scale = np.sqrt(np.maximum(np.einsum("ij,ij->j", rest, rest), _LEAST))
     rest /= scale
-    return Split((vectors * np.sqrt(values - inflation)).T.copy(), scale, rest)
+    return Split((vectors * np.sqrt(values - inflation)).T, scale, rest)
 
 
-def threshold_in_place(R: Array, t: float, rule: str) -> float:
-    """Threshold correlations, and return the root mean square change of a row."""
-    change = 0.0
-    for rows in strips(len(R)):
-        kept = shrink(R[rows], t, rule)
-        np.fill_diagonal(kept[:, rows], 1)
-        change += np.square(kept - R[rows]).sum()
-        R[rows] = kept
-    return float(np.sqrt(change / len(R)))
+def _mean_below(top_values: Array, p: int) -> float:
+    return max(p - float(top_values.sum()), 1e-12) / (p - len(top_values))
 
 
-def repair(T: Array, split: Split, change: float) -> Array:
+def _strips(Y: Array) -> Iterator[tuple[slice, slice, Array]]:
+    """Yield each pair's entry of Y'Y once, in strips with zeros in other places."""
+    for start in range(0, Y.shape[1], _STRIP):
+        rows, columns = slice(start, start + _STRIP), slice(start, None)
+        strip = Y[:, rows].T @ Y[:, columns]
+        strip[:, :_STRIP] *= _ABOVE[: len(strip), : len(strip)]
+        yield rows, columns, strip
+
+
+def _most_factors(n: int, p: int) -> int:
+    return max(min(_MOST_FACTORS, n // 2 - 2, p // 4), 0)
+
+
+def _noise_edge(n: int, p: int) -> float:
+    """Return the largest eigenvalue that independent columns give."""
+    return (1 + (p / n) ** 0.5) ** 2
+
+
+def factors_above_noise(spectrum: Spectrum, margin: float = 1) -> int:
+    """Count the eigenvalues that independent columns would not reach (Horn, 1965)."""
+    above = spectrum.values > margin * _noise_edge(*spectrum.Y.shape)
+    return min(int(above.sum()), _most_factors(*spectrum.Y.shape))
+
+
+def survey(split: Split, vectors: Array) -> tuple[int, Array]:
+    """Count significant correlations; find the variance along each vector from them.
+
+    A correlation is significant if chance gives a variable only two as large. The
+    variance is 0 unless they form small neighbourhoods.
+    """
+    (n, p), m = split.rest.shape, len(split.loadings)
+    # Under independence 1 - r^2 has a beta law. Taking a factor out leaves
+    # correlations of order 1/p, however large n is.
+    level = np.sqrt(1 - betaincinv(max(n - m - 2, 1) / 2, 0.5, min(2 / p, 1)))
+    scaled = (vectors * split.scale[:, None]).astype(np.float32)
+    neighbours, images = np.ones(p, dtype=int), scaled / 2
+    for rows, columns, strip in _strips(split.rest.astype(np.float32)):
+        large = np.abs(strip) > float(max(level, 2 / p))
+        neighbours[rows] += large.sum(axis=1, dtype=np.uint16)
+        neighbours[columns] += large.sum(axis=0, dtype=np.uint8)
+        images[rows] += (strip * large) @ scaled[columns]
+    small = neighbours.max() <= _NEIGHBOURS * p
+    return int(neighbours.sum()), 2 * small * np.einsum("ij,ij->j", scaled, images)
+
+
+def factors_needed(spectrum: Spectrum) -> int:
+    """Take factors for as long as they make the residual much sparser."""
+    n, p = spectrum.Y.shape
+    most = min(_most_factors(n, p), len(spectrum.values))
+    values, vectors = np.append(spectrum.values, np.zeros(3)), spectrum.vectors(most)
+    gaps = -np.diff(np.log(np.maximum(values, 1e-6)))
+    best, (count, local) = 0, survey(split_factors(spectrum, 0), vectors)
+    for m in range(1, most + 1):
+        edge = _mean_below(values[:m], p) * _noise_edge(n, p)
+        if values[m - 1] < edge or local[m - 1] > _CAPTURED * values[m - 1]:
+            break
+        clear = gaps[m - 1] > gaps[m] + gaps[m + 1] + _GAP
+        allowed = count - p * (_GROUP_PRICE if clear else _PRICE * (m - best))
+        if allowed >= p:
+            found = survey(split_factors(spectrum, m), vectors)
+            if found[0] <= allowed:
+                best, (count, local) = m, found
+    return best
+
+
+def correlation_noise(Y: Array, fitted: int = 0) -> float:
+    """Return the standard deviation of a correlation of `Y` whose true value is 0.
+
+    `Y` has unit columns. The centre and each factor count as one `fitted` degree of
+    freedom.
+    """
+    (n, p), squares = Y.shape, np.square(Y)
+    # The mean of sum_k y_ki^2 y_kj^2 over all pairs: 1/n if the rows weigh the same.
+    pairs = np.square(squares.sum(axis=1)).sum() - np.einsum("ij,ij", squares, squares)
+    variance = max(pairs / max(p * (p - 1), 1), 1 / n)
+    return float(np.sqrt(min(variance * n / max(n - fitted, 1), 1)))
+
+
+def estimated_risk(Y: Array, noise: float, rule: str) -> tuple[Array, Array]:
+    r"""Return thresholds for Y'Y, and Stein's estimate of the squared error of each.
+
+    For a rule :math:`\eta` and noise :math:`\sigma`, an entry r off the diagonal adds
+    :math:`(\eta(r) - r)^2 + \sigma^2(1 - r^2)(2\eta'(r) - 1)`. The entries are
+    blurred a little, so that the jump of the hard rule counts too.
+    """
+    p, width, bins = Y.shape[1], _BIN * noise, round(4 * _HIGHEST / _BIN)
+    counts = np.zeros(bins + 1)
+    for _, _, strip in _strips((Y / width**0.5).astype(np.float32)):
+        sizes = np.minimum(np.abs(strip, out=strip), bins, out=strip).astype(int)
+        counts += 2 * np.bincount(sizes.ravel(), minlength=bins + 1)
+    counts[0] -= counts.sum() - p * (p - 1)  # the strips' zeros
+    counts = gaussian_filter1d(counts, _BLUR / _BIN)
+    edges = width * np.arange(np.flatnonzero(counts).max(initial=0) + 2)
+    middles = edges[1:] - width / 2
+    t = np.linspace(0, _HIGHEST * noise, round(_HIGHEST / _BIN) + 1)[:, None]
+    slopes = np.diff(shrink(edges, t, rule)) / width
+    variances = noise**2 * (np.maximum(1 - middles**2, 0) + _BLUR**2)
+    terms = (shrink(middles, t, rule) - middles) ** 2 + variances * (2 * slopes - 1)
+    return t.ravel(), terms @ counts[: len(middles)]
+
+
+def choose_threshold(Y: Array, noise: float, rule: str) -> tuple[float, float]:
+    """Return the lowest threshold whose risk is near the least, and its risk.
+
+    It leans low because lost entries add up in the spectral norm, while noise cancels.
+    """
+    thresholds, risks = estimated_risk(Y, noise, rule)
+    low = (rule == "hard") & (thresholds < (_USEFUL - _BIN / 2) * noise)
+    scores = np.where(low, _HANDICAP * risks, risks)
+    chosen = np.argmax(scores <= scores.min() + _SLACK * max(scores.min(), 0))
+    return float(thresholds[chosen]), float(risks[chosen])
+
+
+def threshold_residual(split: Split, t: float, rule: str) -> tuple[Array, float]:
+    """Return the thresholded residual correlations, and the `lift` for their `repair`.
+
+    With factors that is 1 plus the root mean square change of a row: a direction
+    chosen for its small sample variance has a larger true one, the more so the more
+    noise was removed. Without factors a lift would raise the spectral error.
+    """
+    T, change = np.eye(len(split.scale), dtype=split.rest.dtype, order="F"), 0.0
+    for rows, columns, strip in _strips(split.rest):
+        kept = shrink(strip, t, rule)
+        T.T[rows, columns] += kept
+        strip -= kept
+        change += 2 * float(np.vdot(strip, strip)) / len(T)
+    return T, 1 + change**0.5 * bool(len(split.loadings))
+
+
+def repair(T: Array, rest: Array, lift: float) -> Array:
     """Raise, in place, the eigenvalues that thresholding has made too small.
 
-    An eigenvalue's floor is q, the variance that the data show along its eigenvector,
-    so variables that really are almost collinear stay so. With factors it is
-    q(1 + `change`): a direction chosen for its small sample variance has a larger true
-    one, the more so the more noise was removed. That improves the inverse, and without
-    factors it would raise the spectral error.
-
-    The diagonal stays 1.
+    An eigenvalue's floor is `lift` times the variance that the rows `rest` show along
+    its eigenvector, so variables that really are almost collinear stay so. The
+    diagonal stays 1. The work is done in the precision of `rest`.
     """
-    share = 1 + change if len(split.loadings) else 1
-    if max(np.abs(T[rows]).sum(axis=1).max() for rows in strips(len(T))) <= 2 - _SOUND:
-        return T  # Gershgorin
-    labels = _linked_groups(T)
-    sizes = np.bincount(labels)
-    if 2 * sizes.max() > len(T):  # a copy of that block would cost a matrix
-        return _repair_block(T, split.rest, share)
-    for label in np.flatnonzero(sizes > 1):
-        members = np.flatnonzero(labels == label)
-        block = np.ix_(members, members)
-        T[block] = _repair_block(T[block], split.rest[:, members], share)
-    return T
-
-
-def _linked_groups(T: Array) -> np.ndarray:
-    if np.count_nonzero(T) > T.size // 20:  # the graph would be large, and connected
-        return np.zeros(len(T), dtype=int)
-    return connected_components(sparse.csr_array(T != 0), directed=False)[1]
-
-
-def _repair_block(T: Array, rest: Array, share: float) -> Array:
-    lowered = T.copy()
-    np.fill_diagonal(lowered, 1 - _SOUND)
-    if not dpotrf(lowered.T, overwrite_a=1, clean=0)[1]:
+    work = T.astype(rest.dtype, order="F")
+    np.fill_diagonal(work, 1 - _SOUND)
+    if not get_lapack_funcs("potrf", [work])(work, lower=1, overwrite_a=1, clean=0)[1]:
         return T
-    del lowered
-    if len(T) <= _ROOMY_ORDER:
-        values, vectors = np.linalg.eigh(T)
-    else:
-        values, vectors = eigh(T.T, driver="evr", overwrite_a=True, check_finite=False)
+    work = T.astype(rest.dtype, copy=False)
+    # The faster solver needs two more matrices, so large ones must be of half the size.
+    driver = "evd" if rest.itemsize == 4 or len(T) <= 1000 else "evr"
+    values, vectors = eigh(work, driver=driver, overwrite_a=True, check_finite=False)
     seen = np.square(rest @ vectors[:, : np.searchsorted(values, _SAFE)]).sum(axis=0)
-    floors = np.full(len(T), _LEAST)
-    floors[: len(seen)] = np.clip(share * seen, _LEAST, _SAFE)
+    floors = np.full(len(T), max(_LEAST, 30 * np.finfo(rest.dtype).eps * values[-1]))
+    floors[: len(seen)] = np.clip(lift * seen, floors[0], _SAFE)
     # The nearest eigenvalues that reach their floors and have the same sum.
     vectors *= np.sqrt(floors + project_simplex(values - floors, len(T) - floors.sum()))
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
-    return np.matmul(vectors, vectors.T, out=T)
+    T[:] = get_blas_funcs("syrk", [vectors])(1, vectors, lower=1)
+    return T
+
+
+def mix(
+    T: Array, split: Split, dense: Array, share: float = 0, ridge: float = 0
+) -> Array:
+    """Turn the residual `T`, in place, into a blend of whole correlation matrices.
+
+    The dense estimate, given by its `Spectrum.root`, gets the `share`, and the
+    identity gets the part `ridge` of that.
+    """
+    T *= (1 - share) * split.scale
+    T *= split.scale[:, None]
+    syrk = get_blas_funcs("syrk", [T])
+    for weight, root in (1 - share, split.loadings), (share * (1 - ridge), dense):
+        if weight and len(root):
+            syrk(weight, root.T, beta=1, c=T, lower=1, overwrite_c=1)
+    np.fill_diagonal(T, 1)
+    return T

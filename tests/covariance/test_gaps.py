@@ -9,7 +9,7 @@ from skfolio.optimization import MeanRisk
 from skfolio.prior import EmpiricalPrior
 
 from srclib import SparseCovariance
-from srclib.covariance.gaps import _condition_on_factors, condition
+from srclib.covariance.gaps import _condition_wide, condition
 from srclib.metrics import relative_error
 from srclib.models import ar1_shape, sample_elliptical
 from srclib.skfolio_adapter import SkfolioCovariance
@@ -33,12 +33,12 @@ def test_conditioning_follows_the_textbook_formula():
         slopes = np.linalg.solve(S[np.ix_(~m, ~m)], S[np.ix_(~m, m)])
         row[m] = row[~m] @ slopes
         total[np.ix_(m, m)] += S[np.ix_(m, m)] - S[np.ix_(m, ~m)] @ slopes
-    filled, unknown, _ = condition(SMALL, missing, np.linalg.inv(S))
+    filled, unknown, _ = condition(SMALL, np.linalg.inv(S))
     assert_allclose(filled, expected)
-    assert_allclose(unknown, total, atol=1e-12)
-    filled, unknown = _condition_on_factors(SMALL, missing, F, noise)
+    assert_allclose(unknown, total / 60, atol=1e-12)
+    filled, unknown, _ = _condition_wide(SMALL, F, noise)
     assert_allclose(filled, expected)
-    assert_allclose(unknown, total.diagonal())
+    assert_allclose(unknown, total.diagonal() / 60)
 
 
 def test_rows_with_gaps_are_scored_on_their_cells():

@@ -5,23 +5,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import t as student
 
-from srclib import threshold
+from srclib import SparseCovariance, threshold
 from srclib.covariance.bases import radial_moment
 from srclib.covariance.centre import robust_centre
-from srclib.covariance.choices.blend import folds
-from srclib.covariance.choices.factors import factors_needed
-from srclib.covariance.choices.threshold import (
+from srclib.covariance.nonlinear import Spectrum
+from srclib.covariance.second_stage import folds
+from srclib.covariance.structured import (
     choose_threshold,
     correlation_noise,
     estimated_risk,
+    factors_needed,
+    mix,
+    repair,
+    split_factors,
+    survey,
+    threshold_residual,
 )
-from srclib.covariance.nonlinear import (
-    held_out_variances,
-    shrink_correlations,
-    spectrum,
-)
-from srclib.covariance.structured import Split, repair, split_factors
 from srclib.models import ar1_shape, sample_elliptical, sample_spiked, sparse_spike
 from srclib.shapes import block_shape
 
@@ -32,13 +33,7 @@ def unit_columns(X):
 
 
 def count_factors(X):
-    Y = unit_columns(X)
-    return factors_needed(Y, spectrum(Y))
-
-
-def split_of(Y, count):
-    values, _, vectors = spectrum(Y)
-    return split_factors(Y, values, vectors, count)
+    return factors_needed(Spectrum(unit_columns(X)))
 
 
 def test_centre_solves_its_equations():
@@ -79,14 +74,22 @@ def test_planted_factors_are_counted(n, p, m):
         assert count_factors(common + noise) == m
 
 
-@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+@pytest.mark.parametrize("shape", [(20, 150), (50, 20)])
 def test_factors_and_residual_add_up(shape):
     Y = unit_columns(np.random.default_rng(0).standard_normal(shape))
-    split = split_of(Y, 3)
-    loadings, scale, residual = split.loadings, split.scale, split.residual()
-    total = loadings.T @ loadings + residual * np.outer(scale, scale)
-    assert_allclose(total, Y.T @ Y, atol=1e-12)
-    assert np.linalg.eigvalsh(residual)[0] > -1e-12
+    split = split_factors(Spectrum(Y), 3)
+    residual, lift = threshold_residual(split, 0, "hard")
+    assert lift == 1
+    assert_allclose(mix(residual, split, Y[:0]), np.tril(Y.T @ Y), atol=1e-12)
+
+
+def test_the_survey_counts_and_weighs_the_significant_correlations():
+    Y = unit_columns(sample_elliptical(80, ar1_shape(150), random_state=0))
+    spectrum, t = Spectrum(Y), student.isf(1 / 150, 78)
+    kept, V = threshold(Y.T @ Y, t / np.sqrt(78 + t**2)), spectrum.vectors(4)
+    count, variances = survey(split_factors(spectrum, 0), V)
+    assert count == np.count_nonzero(kept)
+    assert_allclose(variances, np.diag(V.T @ kept @ V), rtol=1e-5)
 
 
 @pytest.mark.parametrize("radial", ["gaussian", "laplace"])
@@ -101,27 +104,37 @@ def test_estimated_risk_follows_the_true_error(rule):
     shape = ar1_shape(200)
     Y = unit_columns(sample_elliptical(200, shape, random_state=0))
     R, noise = Y.T @ Y, correlation_noise(Y, 1)
-    thresholds, risks = estimated_risk(R, noise, rule)
+    thresholds, risks = estimated_risk(Y, noise, rule)
     errors = np.array(
         [np.sum((threshold(R, t, rule) - shape) ** 2) for t in thresholds]
     )
     assert_allclose(risks, errors, rtol=0.35)
-    chosen = np.searchsorted(thresholds, choose_threshold(R, noise, rule))
+    chosen = np.searchsorted(thresholds, choose_threshold(Y, noise, rule)[0])
     assert errors[chosen] < 1.2 * errors.min()
 
 
 def test_hard_threshold_keeps_weak_correlations_that_are_everywhere():
     Y = unit_columns(sample_elliptical(200, block_shape(60, 60, 0.12), random_state=0))
-    assert choose_threshold(Y.T @ Y, correlation_noise(Y, 1), "hard") < 0.05
+    assert choose_threshold(Y, correlation_noise(Y, 1), "hard")[0] < 0.05
 
 
 @given(st.integers(3, 30), st.integers(2, 30), st.floats(0, 1), st.integers(0, 1))
 def test_repair_gives_a_definite_correlation_matrix(n, p, t, count):
     Y = unit_columns(sample_elliptical(n, ar1_shape(p, 0.9), random_state=n))
-    split = split_of(Y, count)
-    repaired = repair(threshold(split.residual(), t), split, 0.5)
+    split = split_factors(Spectrum(Y), count)
+    T, lift = threshold_residual(split, t, "hard")
+    repaired = repair(T, split.rest, lift)
     assert_allclose(repaired.diagonal(), 1)
     assert np.linalg.eigvalsh(repaired)[0] > 1e-7
+
+
+@pytest.mark.parametrize(("n", "rho"), [(5, 0.999), (100, 0.7)])
+def test_repair_in_single_precision_is_definite_and_hardly_differs(n, rho):
+    Y = unit_columns(sample_elliptical(n, ar1_shape(200, rho), random_state=0))
+    T = threshold_residual(split_factors(Spectrum(Y), 0), 0.3, "hard")[0]
+    single, double = (repair(T.copy("F"), Y.astype(kind), 1) for kind in "fd")
+    assert np.linalg.eigvalsh(single)[0] > 1e-6
+    assert_allclose(single, double, atol=2e-3 if n == 5 else 1e-5)
 
 
 def test_repair_keeps_separate_blocks_and_real_collinearity():
@@ -131,8 +144,8 @@ def test_repair_keeps_separate_blocks_and_real_collinearity():
     R[3:5, 3:5] = ar1_shape(2, 0.999)
     T = threshold(R, 0.7)
     assert np.linalg.eigvalsh(T)[0] < 0
-    split = Split(np.empty((0, 30)), np.ones(30), np.linalg.cholesky(R).T)
-    repaired = repair(T.copy(), split, 0)
+    model = SparseCovariance(threshold=0.7, n_factors=0, assume_centered=True)
+    repaired = model.fit(np.sqrt(30) * np.linalg.cholesky(R).T).covariance_
     assert np.linalg.eigvalsh(repaired[:3, :3])[0] > 0.05
     assert_allclose(repaired[3:], T[3:], atol=1e-12)
 
@@ -141,9 +154,10 @@ def test_repair_keeps_separate_blocks_and_real_collinearity():
 @pytest.mark.parametrize("radial", ["gaussian", "laplace"])
 def test_shrunk_eigenvalues_are_the_true_variances_along_the_vectors(n, p, radial):
     X = sample_elliptical(n, ar1_shape(p, 0.5), radial, random_state=0)
-    values, scores, vectors = spectrum((X - X.mean(axis=0)) / np.sqrt(n))
+    spectrum = Spectrum((X - X.mean(axis=0)) / np.sqrt(n))
+    values, vectors = spectrum.values, spectrum.vectors()
     truth = np.einsum("ij,ij->j", vectors, ar1_shape(p, 0.5) @ vectors) * np.mean(X**2)
-    shrunk = held_out_variances(values, scores, p)[1:]
+    shrunk = spectrum.variances[:-1]
     # A common factor is of no account: the diagonal is restored afterwards.
     assert np.log(shrunk / truth).std() < min(0.25, np.log(values / truth).std() / 3)
 
@@ -151,9 +165,17 @@ def test_shrunk_eigenvalues_are_the_true_variances_along_the_vectors(n, p, radia
 @given(st.integers(2, 30), st.integers(1, 30))
 def test_the_dense_estimate_is_a_definite_correlation_matrix(n, p):
     Y = unit_columns(sample_elliptical(n, ar1_shape(p), random_state=n))
-    root, diagonal = shrink_correlations(Y, spectrum(Y))
-    assert_allclose(np.square(root).sum(axis=0) + diagonal, 1)
-    assert diagonal.min() > 0
+    assert np.square(Spectrum(Y).rescaled().root()).sum(axis=0).max() < 1
+
+
+@pytest.mark.parametrize(("n", "p"), [(400, 100), (100, 200)])
+def test_the_dense_estimate_knows_its_squared_error(n, p):
+    Y = unit_columns(sample_elliptical(n, ar1_shape(p), random_state=0))
+    spectrum = Spectrum(Y)
+    root = spectrum.root()
+    error = 2 * np.sum(np.tril(root.T @ root - ar1_shape(p), -1) ** 2)
+    estimate = spectrum.squared_error(correlation_noise(Y, 1))
+    assert estimate == pytest.approx(error, rel=0.25)
 
 
 def test_folds_ignore_order_and_keep_copies_together():

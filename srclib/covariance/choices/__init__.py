@@ -1,1 +1,0 @@
-"""What `SparseCovariance` decides from the data, by a test or by held-out loss."""
