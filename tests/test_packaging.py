@@ -23,7 +23,7 @@ OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 WITHOUT_EXTRAS = """import sys
 sys.modules.update(dict.fromkeys(
     ["cvxpy", "matplotlib", "plotly", "IPython", "distributed", "skfolio", "openpyxl"]
-    + ["anndata", "jinja2", "typer", "tools"]
+    + ["anndata", "jinja2", "click", "tools"]
 ))
 """
 
