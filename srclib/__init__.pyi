@@ -21,9 +21,6 @@ from .covariance.tyler import tyler as tyler
 from .covariance.tyler import tyler_iterates as tyler_iterates
 from .pca.bounds import sparse_component as sparse_component
 from .pca.choices import sparse_path as sparse_path
-from .pca.covariance_thresholding import (
-    covariance_thresholding as covariance_thresholding,
-)
 from .pca.diagonal import diagonal_thresholding as diagonal_thresholding
 from .pca.diagonal import iterative_thresholding as iterative_thresholding
 from .pca.diagonal import noise_variance as noise_variance
@@ -32,6 +29,9 @@ from .pca.estimator import SparsePCA as SparsePCA
 from .pca.sdp import sdp_relaxation as sdp_relaxation
 from .pca.search import search as search
 from .pca.search.exhaustive import exhaustive_search as exhaustive_search
-from .pca.search.message_passing import message_passing as message_passing
+from .pca.search.weak_spikes import (
+    covariance_thresholding as covariance_thresholding,
+)
+from .pca.search.weak_spikes import message_passing as message_passing
 from .sweeps import sweep as sweep
 from .tables import read_table as read_table

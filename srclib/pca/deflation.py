@@ -12,12 +12,12 @@ from srclib._core.progress import progress_bar
 from srclib.pca.bounds import CertifiedComponent, certify
 from srclib.pca.choices import choose_sparsity
 from srclib.pca.constrained import positive_component
-from srclib.pca.covariance_thresholding import covariance_thresholding
 from srclib.pca.diagonal import diagonal_thresholding, iterative_thresholding, two_step
 from srclib.pca.sdp import sdp_relaxation
 from srclib.pca.search import Searcher
 from srclib.pca.search.exhaustive import exhaustive_search
 from srclib.pca.search.power import Direction, best_on, largest_entries
+from srclib.pca.search.weak_spikes import covariance_thresholding
 
 # These three select variables by a threshold, and so need no count.
 _SELECTORS = {

@@ -17,7 +17,6 @@ from srclib._core.linalg import Array32, Indices
 from srclib._core.operator import Covariance, as_covariance
 from srclib._core.progress import obeys_progress, progress_bar
 from srclib.pca.search.exhaustive import exhaustive_search
-from srclib.pca.search.message_passing import message_passing
 from srclib.pca.search.power import (
     CovarianceMinusNoise,
     Direction,
@@ -26,6 +25,7 @@ from srclib.pca.search.power import (
     largest_entries,
     truncated_power,
 )
+from srclib.pca.search.weak_spikes import message_passing
 
 #: About as many products as the easiest search takes, for `Covariance.for_products`.
 PRODUCTS = 16
