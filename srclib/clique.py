@@ -73,7 +73,9 @@ def planted_clique(
     check_dense_size(check_count("n_vertices", n_vertices))
     size = check_count("size", size, 0, n_vertices)
     rng = np.random.default_rng(random_state)
-    coins = rng.integers(2, size=(n_vertices, n_vertices), dtype=bool)
+    draws = np.frombuffer(rng.bytes((n_vertices**2 + 7) // 8), np.uint8)
+    bits = np.unpackbits(draws, count=n_vertices**2, bitorder="little")
+    coins = bits.view(bool).reshape(n_vertices, n_vertices)
     adjacency = coins ^ coins.T  # symmetric, and again one fair coin for each pair
     in_clique = rng.permutation(n_vertices) < size
     adjacency[np.ix_(in_clique, in_clique)] = ~np.eye(size, dtype=bool)
@@ -118,7 +120,7 @@ def clique_reduction(
     """
     values = np.asarray(adjacency)
     edges = values.astype(bool, copy=False)
-    if edges.ndim != 2 or not np.array_equal(values, edges.T):
+    if edges.ndim != 2 or not _is_symmetric(edges) or (values != edges).any():
         raise ValueError(
             f"adjacency, of shape {values.shape}, is not allowed; use a square, "
             "symmetric matrix of zeros and ones."
@@ -128,4 +130,12 @@ def clique_reduction(
     rows, columns = np.split(rng.permutation(len(edges)), [n])
     flipped = rng.integers(2, size=(n, 1), dtype=bool)
     signs = edges[rows].take(columns, axis=1) ^ flipped
-    return CliqueSample(2.0 * signs - 1, rows, columns)
+    return CliqueSample((2 * signs.view(np.int8) - 1).astype(float), rows, columns)
+
+
+def _is_symmetric(edges: NDArray[np.bool_]) -> bool:
+    # Reading a transpose is the slow part, and strips read only half of it.
+    return all(
+        np.array_equal(edges[i:, i : i + 128], edges[i : i + 128, i:].T)
+        for i in range(0, max(edges.shape), 128)
+    )
