@@ -10,6 +10,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 from scipy import special
@@ -59,7 +60,8 @@ def as_image(figure: Figure) -> str:
     settings: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "srclib"}
     with mpl.rc_context(settings), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does")
-        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+        figure.set_dpi(150)  # of points that are drawn as an image
+        FigureCanvasSVG(figure).print_svg(svg, metadata={"Date": None})  # draws once
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
