@@ -1,6 +1,7 @@
-"""The methods that start from the diagonal, against their plain NumPy versions.
+"""The talk's fast methods, against their plain NumPy versions.
 
-Both sides start from X, and the plain versions do not form the covariance either.
+Those that start from the diagonal take X. The plain versions take any X that has the
+right X'X, and the true number of rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from scipy.sparse.linalg import eigsh
 from scipy.special import expit
 
 from benchmarks.inputs import genes, label
-from benchmarks.measure import Job
+from benchmarks.measure import MATCH, Call, Job
 from srclib import (
     ImplicitCovariance,
     covariance_thresholding,
@@ -37,37 +38,41 @@ def plain_pca(X: Array, kept: NDArray[np.bool_]) -> Array:
     return vector / np.linalg.norm(vector)
 
 
-def plain_start(X: Array) -> tuple[Array, float]:
-    n, p = X.shape
+def plain_start(X: Array, n: int) -> tuple[Array, float]:
+    p = X.shape[1]
     variances = np.einsum("ij,ij->j", X, X) / n
     noise = np.median(variances)
     return plain_pca(X, variances > noise * (1 + 2 * np.sqrt(np.log(p) / n))), noise
 
 
-def plain_step(X: Array, vector: Array, noise: float) -> Array:
-    n, p = X.shape
-    product = X.T @ (X @ vector) / n
+def plain_step(X: Array, n: int, vector: Array, noise: float) -> Array:
+    p, used = X.shape[1], np.flatnonzero(vector)
+    product = X.T @ (X[:, used] @ vector[used]) / n
     cut = np.sqrt(2 * noise * (vector @ product) * np.log(p) / n)
     return product * (np.abs(product) > cut)
 
 
-def plain_diagonal(X: Array) -> Array:
-    return plain_start(X)[0]
+def plain_diagonal(X: Array, n: int) -> Array:
+    return plain_start(X, n)[0]
 
 
-def plain_two_step(X: Array) -> Array:
-    vector, noise = plain_start(X)
-    return plain_pca(X, (vector != 0) | (plain_step(X, vector, noise) != 0))
+def plain_two_step(X: Array, n: int) -> Array:
+    vector, noise = plain_start(X, n)
+    return plain_pca(X, (vector != 0) | (plain_step(X, n, vector, noise) != 0))
 
 
-def plain_iteration(X: Array) -> Array:
-    vector, noise = plain_start(X)
+def plain_iteration(X: Array, n: int) -> Array:
+    vector, noise = plain_start(X, n)
     for _ in range(500):
-        previous, vector = vector, plain_step(X, vector, noise)
+        previous, vector = vector, plain_step(X, n, vector, noise)
         vector /= np.linalg.norm(vector)
         if 1 - (vector @ previous) ** 2 < 1e-6:
             break
     return vector
+
+
+def through_gram(plain: Callable[[Array, int], Array], X: Array) -> Array:
+    return plain(np.linalg.cholesky(X.T @ X).T, len(X))
 
 
 def from_data(method: Callable[..., SelectedComponents], X: Array) -> Array:
@@ -136,23 +141,30 @@ def _one_spike(n: int, p: int, k: int, strength: float) -> Iterator[Job]:
         {"NumPy": partial(_plain_messages, X, k, strength, seed)},
         found,
         "share of support",
+        MATCH,  # the peer's time is two products with X in each step, which we need too
     )
 
 
 def jobs() -> Iterator[Job]:
-    pairs: list[tuple[Callable[..., SelectedComponents], Callable[[Array], Array]]] = [
+    pairs: list[tuple[Callable[..., SelectedComponents], Callable[..., Array]]] = [
         (diagonal_thresholding, plain_diagonal),
         (two_step, plain_two_step),
         (iterative_thresholding, plain_iteration),
     ]
     for X, note in inputs():
         for method, plain in pairs:
+            peers: dict[str, Call] = {"NumPy": partial(plain, X, len(X))}
+            if len(X) > X.shape[1]:
+                peers["NumPy, through X'X"] = partial(through_gram, plain, X)
+            # The peer's time is X'X, or else one pass over X for the variances and one
+            # for each step. We need the same.
             yield Job(
                 method.__name__,
                 label(X, note),
                 partial(from_data, method, X),
-                {"NumPy": partial(plain, X)},
+                peers,
                 partial(variance, X),
                 "variance",
+                MATCH,
             )
     yield from _one_spike(1400, 1400, 24, 0.9)

@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import norm
 
 from srclib._core.checks import (
     Array,
@@ -72,8 +71,7 @@ def noise_variance(S: ArrayLike | Covariance, n_samples: int) -> float:
     """
     S, n = _check(S, n_samples)
     variances = np.sort(S.diagonal[S.diagonal > 0])
-    p = len(variances)
-    if p == 0:
+    if not (p := len(variances)):
         return 0.0
     if n < _TALL * p:
         return float(variances[(p - 1) // 2] + variances[p // 2]) / 2
@@ -223,7 +221,7 @@ def iterative_thresholding(
         product = np.where(kept.any(axis=0), product * kept, vectors)
         rows = np.flatnonzero(product.any(axis=1))
         rows = rows if len(rows) >= m else support
-        basis = _orthonormal(product[rows])
+        basis = np.linalg.qr(product[rows])[0]
         change = m - np.square(basis.T @ vectors[rows]).sum()
         if change < tol or n_iter == max_iter:
             break
@@ -258,12 +256,6 @@ def _stands_out(product: Array, values: Array, n: int, noise: float) -> Array:
     # Given the scores Xw, a noise variable's (Sw)_i has variance noise * value / n.
     spread = np.sqrt(noise) * np.sqrt(np.maximum(values, 0))
     return np.abs(product) > spread * _deviation(n, len(product))
-
-
-def _orthonormal(columns: Array) -> Array:
-    if columns.shape[1] > 1:
-        return np.linalg.qr(columns)[0]
-    return columns / norm(columns[:, 0], check_finite=False)  # safe from overflow
 
 
 def _count_above(S: Covariance, kept: Indices, edge: float) -> int:
