@@ -13,8 +13,7 @@ from plotly.basedatatypes import BaseTraceType
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
-from srclib.figures.display import check_numbers
-from srclib.figures.style import method_style
+from srclib.figures import check_numbers, method_style
 
 __all__ = ["method_trace", "show_slider", "slider_figure"]
 
