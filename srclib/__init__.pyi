@@ -10,10 +10,10 @@ from . import spikes as spikes
 from . import theory as theory
 from ._core.operator import ImplicitCovariance as ImplicitCovariance
 from .covariance.centre import robust_centre as robust_centre
+from .covariance.correlation import rank_shape as rank_shape
 from .covariance.correlation import sparse_correlation as sparse_correlation
 from .covariance.estimator import SparseCovariance as SparseCovariance
 from .covariance.outliers import find_outliers as find_outliers
-from .covariance.signs import rank_shape as rank_shape
 from .covariance.thresholding import threshold as threshold
 from .covariance.tyler import thresholded_signs as thresholded_signs
 from .covariance.tyler import thresholded_tyler as thresholded_tyler

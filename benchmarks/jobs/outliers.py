@@ -1,29 +1,30 @@
 """The outlier filter against scikit-learn's detectors, and the estimates beside it.
 
 A tenth of the rows form a cluster. The peers are told that share; the filter is not.
-The MCD joins them where there are rows enough for it.
+The MCD joins them where there are rows enough for it. Those detectors miss the cluster,
+so the goal is held against two that look at the rows' directions, and find it.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
+from scipy.sparse.linalg import eigsh
 from sklearn.covariance import EllipticEnvelope
 from sklearn.ensemble import IsolationForest
-from sklearn.neighbors import LocalOutlierFactor
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
 
 from benchmarks.inputs import genes, label, stock_returns
 from benchmarks.jobs.correlation import strip_of, upper_pairs
-from benchmarks.measure import MATCH, TWICE, Job
-from srclib import find_outliers, metrics, models, theory, thresholded_signs
+from benchmarks.measure import LOWER, MATCH, TWICE, Job
+from srclib import find_outliers, metrics, models, rank_shape, theory, thresholded_signs
 from srclib._core.checks import Array
 from srclib.autoregressive import ar1_error, sample_ar1
 from srclib.contamination import contaminate
-from srclib.covariance.signs import rank_shape
 
 SHARE = 0.1
 
@@ -50,6 +51,23 @@ def detectors(n: int, p: int) -> dict[str, Any]:
     }
 
 
+def outlyingness(X: Array) -> np.ndarray:
+    """Stahel and Donoho's score of the unit rows, along about 250 of them."""
+    U = X / np.linalg.norm(X, axis=1, keepdims=True)
+    step = max(len(U) // 250, 1)
+    along = U[::step] @ U.T
+    np.fill_diagonal(along[:, ::step], 0)
+    along = np.abs(along - np.median(along, axis=1, keepdims=True))
+    scores = (along / np.median(along, axis=1, keepdims=True)).max(axis=0)
+    return scores > np.quantile(scores, 1 - SHARE)
+
+
+def close_in_angle(X: Array) -> np.ndarray:
+    search = NearestNeighbors(n_neighbors=len(X) // 20, metric="cosine").fit(X)
+    angles = search.kneighbors()[0][:, -1]
+    return angles < np.quantile(angles, SHARE)
+
+
 def misjudged(truth: np.ndarray, mask: np.ndarray) -> float:
     return float(np.mean(mask != truth))
 
@@ -62,11 +80,30 @@ def numpy_signs(X: Array, t: float) -> sparse.csr_array:
     return upper + upper.T + sparse.diags_array(np.einsum("ij,ij->j", Y, Y))
 
 
-def pandas_ranks(X: Array) -> Array:
+def pandas_tau(X: Array) -> Array:
+    return pd.DataFrame(X).corr("kendall").to_numpy()
+
+
+def numpy_tau(X: Array) -> Array:
+    """Multiply the signs of the differences, in single precision, a row at a time."""
+    ranks = stats.rankdata(X, axis=0).astype(np.float32, order="C")
+    counts = np.zeros((X.shape[1],) * 2)
+    for i in range(1, len(X)):
+        signs = np.sign(ranks[:i] - ranks[i])
+        counts += signs.T @ signs
+    return counts / np.sqrt(np.outer(counts.diagonal(), counts.diagonal()))
+
+
+def shape_from(tau: Callable[[Array], Array], X: Array) -> Array:
     scale = stats.median_abs_deviation(X)
     scale /= np.sqrt(np.mean(scale**2))
-    tau = pd.DataFrame(X).corr("kendall").to_numpy()
-    return np.sin(np.pi / 2 * tau) * np.outer(scale, scale)
+    return np.sin(np.pi / 2 * tau(X)) * np.outer(scale, scale)
+
+
+def lanczos_error(estimate: sparse.csr_array, shape: Any) -> float:
+    start = np.random.default_rng(0).standard_normal(shape.shape[0])
+    top = eigsh(estimate - shape, 1, v0=start, tol=1e-6, return_eigenvectors=False)
+    return abs(top[0]) * 3 / 17
 
 
 def largest_difference(reference: Any, result: Any) -> float:
@@ -89,8 +126,11 @@ def filter_jobs() -> Iterator[Job]:
     ]:
         X, truth = contaminate(clean, SHARE, "clustered", random_state=1)
         peers = {k: partial(detect, d, X) for k, d in detectors(*X.shape).items()}
+        peers["Stahel–Donoho"] = partial(outlyingness, X)
+        peers["NearestNeighbors"] = partial(close_in_angle, X)
         ours, score = partial(filtered, X), partial(misjudged, truth)
-        yield Job("find_outliers", label(X, note), ours, peers, score, "rows misjudged")
+        name, data = "find_outliers", label(X, note)
+        yield Job(name, data, ours, peers, score, "rows misjudged", better=LOWER)
 
 
 def jobs() -> Iterator[Job]:
@@ -103,13 +143,19 @@ def jobs() -> Iterator[Job]:
         target = TWICE if p > n else MATCH
         name, peers = "thresholded_signs", {"blocked NumPy": peer}
         yield Job(name, label(X, ""), ours, peers, score, "largest difference", target)
-    for n, p in [(30, 10), (2000, 30), (100, 60)]:
+    for n, p in [(30, 10), (2000, 30), (100, 60), (300, 300)]:
         X = cauchy(n, p)
-        ours, peer = partial(rank_shape, X), partial(pandas_ranks, X)
+        taus = {"NumPy": numpy_tau} | ({"pandas": pandas_tau} if p < 100 else {})
+        peers = {name: partial(shape_from, tau, X) for name, tau in taus.items()}
+        ours = partial(rank_shape, X)
         score = partial(metrics.relative_error, truth=models.ar1_shape(p))
-        yield Job("rank_shape", label(X, ""), ours, {"pandas": peer}, score, "error")
+        yield Job("rank_shape", label(X, ""), ours, peers, score, "error")
     X = cauchy(100, 2000)
     estimate, shape = thresholded_signs(X, 0.4), models.ar1_shape(2000)
-    peer = partial(metrics.relative_error, estimate, shape, truth_norm=17 / 3)
+    band = sparse.csr_array(shape * (shape > 1e-9))
+    peers = {
+        "SciPy, dense": partial(lanczos_error, estimate, shape),
+        "SciPy, banded": partial(lanczos_error, estimate, band),
+    }
     ours = partial(ar1_error, estimate)
-    yield Job("ar1_error", label(X, ""), ours, {"dense": peer}, float, "value")
+    yield Job("ar1_error", label(X, ""), ours, peers, float, "value")

@@ -1,25 +1,29 @@
-"""Networks of correlations, for data too wide for a dense matrix."""
+"""Correlations: networks for data too wide for a dense matrix, and Kendall's."""
 
 import warnings
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from scipy.special import erfc, erfcinv
 
 from srclib._core.checks import (
     Array,
     check_choice,
+    check_data,
+    check_dense_size,
     check_finite,
     check_matrix,
     check_number,
     name_columns,
 )
+from srclib._core.compiled import compiled
 from srclib._core.inputs import unwrap
-from srclib._core.linalg import unit_rows
+from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.progress import obeys_progress
+from srclib.covariance.centre import column_medians
 from srclib.covariance.thresholding import MAX_BYTES
 from srclib.covariance.tiles import (
     Entries,
@@ -33,6 +37,9 @@ from srclib.covariance.tiles import (
 )
 
 Weights = ArrayLike | str | None
+
+# Kendall's tau visits every pair of rows.
+_MOST_RANKED_ROWS = 5000
 
 
 def _row_factors(weights: ArrayLike | str, n: int) -> Array:
@@ -244,3 +251,92 @@ def sparse_correlation(
         upper = tiles.thresholded(threshold if threshold < 1 else 2.0)
     np.clip(upper.values, -1, 1, out=upper.values)
     return symmetric_array(upper, np.ones(p))
+
+
+@compiled
+def _bits(word: np.uint64) -> np.int64:
+    """Count the set bits by twos, fours and eights, a form that LLVM vectorises."""
+    word -= word >> 1 & np.uint64(0x5555555555555555)
+    fours = np.uint64(0x3333333333333333)
+    word = (word & fours) + (word >> 2 & fours)
+    word = word + (word >> 4) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int64(word * np.uint64(0x0101010101010101) >> 56)
+
+
+@compiled
+def _concordances(ranks: NDArray[np.intp]) -> Array:
+    """Return the lower triangle of the sum of s sᵀ over pairs of observations.
+
+    Here s is the sign of their difference. One word holds a variable's comparisons of
+    one observation with 64 earlier ones.
+    """
+    (p, n), one = ranks.shape, np.uint64(1)
+    total = np.zeros((p, p))
+    for start in range(0, n, 64):
+        size = n - start
+        up, down = np.empty((p, size), np.uint64), np.empty((p, size), np.uint64)
+        for j in range(p):
+            below = np.zeros(n + 1, np.uint64)  # marks those of the 64 under each rank
+            for i in range(min(size, 64)):
+                below[ranks[j, start + i] + 1] |= one << i
+            for rank in range(n):
+                below[rank + 1] |= below[rank]
+            for i in range(size):
+                rank = ranks[j, start + i]
+                earlier = (one << i) - one if i < 64 else below[n]
+                up[j, i], down[j, i] = below[rank] & earlier, ~below[rank + 1] & earlier
+            for k in range(j + 1):
+                count = np.int64(0)
+                for i in range(size):
+                    count += _bits(up[j, i] & up[k, i] | down[j, i] & down[k, i])
+                    count -= _bits(up[j, i] & down[k, i] | down[j, i] & up[k, i])
+                total[j, k] += count
+    return total
+
+
+def rank_shape(X: ArrayLike) -> Array:
+    r"""Return a shape of trace p from Kendall's tau and the median deviations.
+
+    .. math:: \hat S_{jk} \propto d_j d_k \sin\left(\frac\pi2\tau_{jk}\right)
+
+    Here :math:`d_j` is the median deviation of column j, and :math:`\tau` is
+    corrected for ties (tau-b). It needs no centre, and a share of corrupted rows or
+    cells moves each entry only in proportion. It need not be positive definite.
+
+    Parameters
+    ----------
+    X : array of shape (n, p)
+        At most 5000 rows, since the time grows as :math:`n^2p^2`. A constant column
+        gets zeros.
+
+    References
+    ----------
+    Öllerer and Croux (2015), "Robust high-dimensional precision matrix estimation".
+    Loh and Tan (2018), "High-dimensional robust precision matrix estimation: cellwise
+    corruption under ε-contamination".
+
+    Examples
+    --------
+    >>> rank_shape([[1, 1], [2, 3], [3, 2]]).round(2)
+    array([[1. , 0.5],
+           [0.5, 1. ]])
+    """
+    X = check_data(X)
+    n, p = X.shape
+    check_dense_size(p)
+    if n > _MOST_RANKED_ROWS:
+        raise ValueError(
+            f"X has {n:,} rows; rank_shape compares every pair, and takes at most "
+            f"{_MOST_RANKED_ROWS:,}. tyler and SparseCovariance have no such limit."
+        )
+    deviations = unit_rows(column_medians(X)[1][None])[0] * np.sqrt(p)
+    if not deviations.any():
+        raise ValueError("Every column of X is constant; at least one must vary.")
+    order, ranks = X.T.argsort(), np.zeros((p, n), np.intp)
+    ordered = np.take_along_axis(X.T, order, 1)
+    rises = ordered[:, 1:] > ordered[:, :-1]
+    np.put_along_axis(ranks, order[:, 1:], rises.cumsum(axis=1), 1)
+    counts = mirror_lower(_concordances(ranks))
+    untied = np.sqrt(np.maximum(counts.diagonal(), 1))
+    tau = counts / np.outer(untied, untied)
+    return np.sin(np.pi / 2 * tau) * np.outer(deviations, deviations)

@@ -16,7 +16,8 @@ _SCAD_KNEE = 3.7
 def shrink(values: Array, t: float | Array, rule: str) -> Array:
     """Apply a rule to every entry; `t` may differ between entries."""
     if rule == "hard":
-        return np.where(np.abs(values) > t, values, 0.0)
+        kept = values * (np.abs(values) > t)  # several times faster than np.where
+        return np.add(kept, 0.0, out=kept)  # turns -0 into 0
     if rule == "scad":
         t = np.clip((_SCAD_KNEE * t - np.abs(values)) / (_SCAD_KNEE - 2), 0, t)
     removed = values.clip(-t, t)

@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse, stats
 
-from srclib import sparse_correlation, threshold, thresholded_tyler, tyler
+from srclib import (
+    models,
+    rank_shape,
+    sparse_correlation,
+    threshold,
+    thresholded_tyler,
+    tyler,
+)
 
 
 def normal(n, p, seed=0):
@@ -102,7 +109,7 @@ def test_a_large_result_that_no_sample_foretold_is_refused_too():
 def test_the_refusal_comes_before_a_memory_cap_is_hit():
     program = """
 import resource, numpy as np
-from srclib import sparse_correlation
+from srclib import models, rank_shape, sparse_correlation
 X = np.random.default_rng(0).standard_normal((20, 10_000))
 sparse_correlation(X[:, :600], 0.9)
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -266,3 +273,34 @@ def test_bad_rates_are_named(options, message):
 
 def test_fdr_on_a_single_column():
     assert sparse_correlation(normal(5, 1), fdr=0.05).toarray().tolist() == [[1]]
+
+
+def cauchy(n, p):
+    return models.sample_elliptical(n, models.ar1_shape(p), "cauchy", random_state=0)
+
+
+@pytest.mark.parametrize("n", [2, 30, 31, 1100])
+def test_rank_shape_has_scipys_tau(n):
+    X = cauchy(n, 5) if n == 2 else cauchy(n, 5).round(1)
+    tau = [[stats.kendalltau(a, b).statistic for a in X.T] for b in X.T]
+    shape = rank_shape(X)
+    scale = np.sqrt(shape.diagonal())
+    assert np.trace(shape) == pytest.approx(5)
+    assert_allclose(shape / np.outer(scale, scale), np.sin(np.pi / 2 * np.array(tau)))
+
+
+def test_rank_shape_estimates_an_elliptical_shape_about_any_centre():
+    scale = np.sqrt([0.5, 1, 1.5])
+    shape = models.ar1_shape(3) * np.outer(scale, scale)
+    X = models.sample_elliptical(3000, shape, "cauchy", random_state=0)
+    assert_allclose(rank_shape(1e-200 * (X + 9)), shape, atol=0.12)
+
+
+def test_rank_shape_gives_a_constant_column_zeros():
+    assert_allclose(rank_shape([[1, 5], [2, 5], [4, 5]]), [[2, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(("n", "message"), [(3, "constant"), (5001, "5,001 rows")])
+def test_rank_shape_names_bad_input(n, message):
+    with pytest.raises(ValueError, match=message):
+        rank_shape(np.ones((n, 2)))

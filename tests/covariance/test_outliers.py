@@ -8,10 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import optimize
 
 from srclib import SparseCovariance, find_outliers, metrics, models
 from srclib.contamination import contaminate
-from srclib.covariance.outliers import beyond_gap, clip_cells, filter_and_clip
+from srclib.covariance.outliers import (
+    beyond_gap,
+    clip_cells,
+    filter_and_clip,
+    spatial_median,
+)
 
 DATA = Path(__file__).parents[2] / "chapters" / "data"
 LAWS = list(models.RADIAL_LAWS)
@@ -269,3 +275,32 @@ def test_missing_cells_pass_through_and_are_no_reason(pattern):
     assert np.array_equal(aside, bad)
     assert clipped == 0
     assert np.array_equal(rows, X[~bad], equal_nan=True)
+
+
+def test_spatial_median_minimises_the_summed_distance():
+    X = talk_data(60, 4, "cauchy") + 0.5
+
+    def total(centre):
+        return np.linalg.norm(X - centre, axis=1).sum()
+
+    best = optimize.minimize(total, np.zeros(4)).fun
+    assert total(spatial_median(X)) == pytest.approx(best, rel=1e-5)
+
+
+def test_spatial_median_can_be_a_row():
+    X = np.vstack([np.zeros((6, 3)), talk_data(5, 3, "cauchy")])
+    np.testing.assert_allclose(spatial_median(X), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("n", "count"), [(40, 1), (3000, 45)])
+def test_wild_cells_do_not_hide_behind_their_own_size(n, count):
+    X = talk_data(n, 10)
+    X[:count, 0] = 1e3
+    assert np.count_nonzero(clip_cells(X) != X) == count
+
+
+@pytest.mark.parametrize(("p", "count"), [(5, 80), (100, 30)])
+def test_a_column_with_two_levels_is_no_cluster(p, count):
+    X = talk_data(300, p)
+    X[:, 0] = 1e-3 * X[:, 0] + (np.arange(300) < count)
+    assert not find_outliers(X).mask.any()

@@ -9,7 +9,14 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
-from srclib import models, theory, threshold, thresholded_tyler, tyler
+from srclib import (
+    models,
+    theory,
+    threshold,
+    thresholded_signs,
+    thresholded_tyler,
+    tyler,
+)
 from srclib._core.linalg import unit_rows
 from srclib.covariance.leverages import evaluators, weight_iterates, with_shortcut
 from srclib.covariance.tyler import tyler_iterates
@@ -211,3 +218,26 @@ def test_the_reported_residual_is_the_true_one(n, p, alpha):
     residual = np.abs(leverages * n * (1 + alpha) / p - 1).max()
     assert residual == pytest.approx(fit.residual, abs=1e-9)
     assert residual < 1.1e-8
+
+
+@pytest.mark.parametrize("p", [8, 700])
+def test_thresholded_signs_is_its_formula_and_tylers_limit(p):
+    X = cauchy(40, p)
+    U = X / np.linalg.norm(X, axis=1, keepdims=True)
+    expected = threshold(p / 40 * U.T @ U, 0.4)
+    rescaled = np.vstack([X * np.logspace(-170, 170, 40)[:, None], np.zeros(p)])
+    assert_allclose(thresholded_signs(rescaled, 0.4).toarray(), expected, atol=1e-12)
+    assert_allclose(thresholded_tyler(X, 1e9, 0.4).toarray(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("X", "t", "message"),
+    [
+        (np.zeros((3, 2)), 1, "zeros"),
+        (np.eye(2), -1, "t=-1"),
+        ([[1, np.inf], [1, 2]], 1, "infinity"),
+    ],
+)
+def test_thresholded_signs_names_bad_input(X, t, message):
+    with pytest.raises(ValueError, match=message):
+        thresholded_signs(X, t)
