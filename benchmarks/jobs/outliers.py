@@ -51,6 +51,10 @@ def detectors(n: int, p: int) -> dict[str, Any]:
     }
 
 
+def top_share(scores: Array) -> np.ndarray:
+    return scores >= np.sort(scores)[-round(SHARE * len(scores))]
+
+
 def outlyingness(X: Array) -> np.ndarray:
     """Stahel and Donoho's score of the unit rows, along about 250 of them."""
     U = X / np.linalg.norm(X, axis=1, keepdims=True)
@@ -59,13 +63,12 @@ def outlyingness(X: Array) -> np.ndarray:
     np.fill_diagonal(along[:, ::step], 0)
     along = np.abs(along - np.median(along, axis=1, keepdims=True))
     scores = (along / np.median(along, axis=1, keepdims=True)).max(axis=0)
-    return scores > np.quantile(scores, 1 - SHARE)
+    return top_share(scores)
 
 
 def close_in_angle(X: Array) -> np.ndarray:
     search = NearestNeighbors(n_neighbors=len(X) // 20, metric="cosine").fit(X)
-    angles = search.kneighbors()[0][:, -1]
-    return angles < np.quantile(angles, SHARE)
+    return top_share(-search.kneighbors()[0][:, -1])
 
 
 def misjudged(truth: np.ndarray, mask: np.ndarray) -> float:

@@ -336,7 +336,11 @@ def rank_shape(X: ArrayLike) -> Array:
     ordered = np.take_along_axis(X.T, order, 1)
     rises = ordered[:, 1:] > ordered[:, :-1]
     np.put_along_axis(ranks, order[:, 1:], rises.cumsum(axis=1), 1)
-    counts = mirror_lower(_concordances(ranks))
-    untied = np.sqrt(np.maximum(counts.diagonal(), 1))
-    tau = counts / np.outer(untied, untied)
-    return np.sin(np.pi / 2 * tau) * np.outer(deviations, deviations)
+    shape = _concordances(ranks)
+    untied = np.sqrt(np.maximum(shape.diagonal(), 1))
+    shape *= np.pi / 2 / untied
+    shape /= untied[:, None]
+    np.sin(shape, out=shape)
+    shape *= deviations
+    shape *= deviations[:, None]
+    return mirror_lower(shape)
