@@ -255,12 +255,10 @@ def _check_names(
 ) -> None:
     for option, name in asked:
         if isinstance(name, str) and name not in known:
+            guesses = (f" Is {c!r} meant?" for c in get_close_matches(name, known, 1))
             findings.problem(
                 f"The option {option} names {name!r}, but the columns are "
-                f"{name_columns(known)}."
-                + "".join(
-                    f" Is {c!r} meant?" for c in get_close_matches(name, known, 1)
-                ),
+                f"{name_columns(known)}.{''.join(guesses)}",
                 *[remedy("as a row has that name", transpose=True)] * (name in rows),
             )
 
@@ -282,27 +280,27 @@ def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
             extra = pd.DataFrame([above], [row]).reindex(columns=frame.columns)
             frame = pd.concat([extra, frame.astype(object)])
 
+    # Columns: each is a variable, or else is kept as text.
     texts = {j: _texts(frame[j]) for j in (*labels, *dropped, *margins)}
     for j in texts:  # several times faster than dropping them from a wide frame
         frame.isetitem(j, 0.0)
     values, read, faults = _read_numbers(frame, cells, options, findings)
     for j in np.flatnonzero(faults.any(axis=0)).tolist():
-        if faults[:, j].sum() > read[:, j].sum() and _holds_words(
-            column := _texts(frame[j])
-        ):
+        is_mostly_text = faults[:, j].sum() > read[:, j].sum()
+        if is_mostly_text and _holds_words(column := _texts(frame[j])):
             texts[j], faults[:, j] = column, False
             labels.append(j)
     read[:, list(texts)] = False
     used = [j for j in range(len(names)) if j not in texts]
-    is_a_view = used[:1] == [len(texts)]
-    values = values[:, len(texts) :] if is_a_view else values[:, used]
+    text_is_first = used[:1] == [len(texts)]  # then a slice saves a copy
+    values = values[:, len(texts) :] if text_is_first else values[:, used]
     filled = np.asarray(read.any(axis=1))
     first = texts[labels[0]].array if labels else np.full(len(frame), "")
     asked = [("label", options.label), ("identifier", options.identifier)]
     asked += [("drop", name) for name in drop]
     _check_names(asked, [*titles, *first] if turned else titles, first, findings)
 
-    # A row of text holds classes if the variables are in rows, and else often units.
+    # Rows: one of text holds classes if the variables are in rows, else often units.
     wordy, unwanted = ~filled, np.zeros_like(filled)
     wordy[wordy] = faults[wordy].sum(axis=1) > 1
     if turned:
