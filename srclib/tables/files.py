@@ -107,9 +107,10 @@ def _find_header(
     # A title has few cells; units and group names repeat; a gap ends a preamble.
     ranks = {}
     for position, (row, cells) in enumerate(rows.items()):
-        if row < data and 2 * sum(map(bool, _sample(cells))) >= width:
+        if row < data and 2 * (filled := sum(map(bool, _sample(cells)))) >= width:
             distinct = len(set(_sample(cells)[1 - width :]) - {""})
-            ranks[row] = distinct, len(cells) > 1, row - position, -_numbers_in(cells)
+            numbers, gaps = _numbers_in(cells), row - position
+            ranks[row] = distinct, len(cells) > 1, numbers < filled, gaps, -numbers
     if header is False:
         return min(ranks, default=data), False
     if not ranks:

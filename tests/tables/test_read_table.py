@@ -256,6 +256,11 @@ def test_numbers_in_the_first_row(read):
     assert read(wavelengths, header=False).shape == (3, 4)
 
 
+def test_a_first_row_with_a_gap_is_not_taken_for_the_header(read):
+    table = read("x,y\n\n,1.5\n\n2.5,3.5\n\n4.5,5.5\n", missing="keep")
+    assert table.y.tolist() == [1.5, 3.5, 5.5]
+
+
 def test_prices_are_noticed_and_returns_can_be_taken(read):
     steps = 0.01 * np.random.default_rng(0).standard_normal((60, 5))
     days = pd.date_range("2024-01-01", periods=60)
