@@ -16,7 +16,7 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 from benchmarks.inputs import genes, label, stock_returns
-from benchmarks.measure import TWICE, Job
+from benchmarks.measure import LOWER, TWICE, Job
 from srclib import SparseCovariance, metrics, models, robust_centre
 from srclib._core.checks import Array
 from srclib.book.rivals import POET, QIS, LinearShrinkage, gaussian_loss
@@ -37,6 +37,60 @@ def fit(estimator: Any, X: Array) -> Array:
         return estimator.fit(X).covariance_
 
 
+class ThinPOET(POET):
+    """The same estimate for wide data, from the n x n Gram matrix."""
+
+    def _eigenpairs(self, Z: Array, S: Array) -> tuple[Array, Array]:
+        values, scores = np.linalg.eigh(Z @ Z.T / len(Z))
+        return values, Z.T @ scores[:, -8:] / np.sqrt(len(Z) * values[-8:])
+
+
+def averaged(X: Array) -> Array:
+    poet = ThinPOET() if len(X) < X.shape[1] else POET()
+    return (fit(QIS(), X) + fit(poet, X)) / 2
+
+
+def thresholded(S: Array, n: float) -> Array:
+    """Threshold the correlations, and floor their eigenvalues."""
+    units = np.sqrt(np.outer(S.diagonal(), S.diagonal()))
+    R = S / units
+    values, vectors = np.linalg.eigh(
+        R * (np.abs(R) > np.sqrt(1.5 * np.log(len(S)) / n))
+    )
+    return (vectors * np.maximum(values, 0.1)) @ vectors.T * units
+
+
+def signs(X: Array) -> Array:
+    Z = X - plain_centre(X)[0]
+    Z /= np.linalg.norm(Z, axis=1, keepdims=True)
+    return thresholded(Z.T @ Z, len(Z))
+
+
+def student(X: Array, freedom: float = 4) -> Array:
+    """Fit Student's law by the EM algorithm, with gaps or without."""
+    (n, p), missing = X.shape, np.isnan(X)
+    location, S = np.nanmean(X, axis=0), np.diag(np.nanvar(X, axis=0))
+    counts = missing.sum(axis=1)
+    groups = [np.flatnonzero(counts == k) for k in np.unique(counts[counts > 0])]
+    for _ in range(100):
+        Z, precision = np.where(missing, 0, X - location), np.linalg.inv(S)
+        pulls, unknown = Z @ precision, np.zeros((p, p))
+        for rows in groups:
+            gaps = np.nonzero(missing[rows])[1].reshape(len(rows), -1)
+            cells = gaps[:, :, None], gaps[:, None, :]
+            blocks = np.linalg.inv(precision[cells])
+            places = rows[:, None], gaps
+            Z[places] = -np.einsum("ijk,ik->ij", blocks, pulls[places])
+            np.add.at(unknown, cells, blocks)
+        weights = (freedom + p - counts) / (freedom + np.einsum("ij,ij->i", Z, pulls))
+        shift = weights @ Z / weights.sum()
+        location, before = location + shift, S
+        S = ((Z.T * weights) @ Z + unknown) / weights.sum() - np.outer(shift, shift)
+        if np.linalg.norm(S - before) < 0.1 * np.linalg.norm(S) / np.sqrt(n):
+            return S
+    raise AssertionError("no convergence")
+
+
 def graphical_lasso(X: Array) -> Array:
     """Fit the correlations, since the penalty and the tolerances are absolute."""
     scale, model = X.std(axis=0), GraphicalLassoCV(max_iter=1000, enet_tol=1e-6)
@@ -45,12 +99,16 @@ def graphical_lasso(X: Array) -> Array:
     return correlations * np.outer(scale, scale)
 
 
+def pairs(X: Array) -> Array:
+    return pd.DataFrame(X).cov().to_numpy()
+
+
 def pairwise(X: Array) -> Array:
     """Take pandas' covariance, and floor the eigenvalues of its correlations.
 
     The most negative eigenvalue shows the size of the noise, and sets the floor.
     """
-    S = pd.DataFrame(X).cov().to_numpy()
+    S = pairs(X)
     scale = np.sqrt(S.diagonal())
     values, vectors = np.linalg.eigh(S / np.outer(scale, scale))
     root = scale[:, None] * vectors * np.sqrt(np.maximum(values, abs(values[0])))
@@ -136,11 +194,14 @@ def fit_job(
         accuracy,
         accuracy_name,
         target,
+        better=LOWER if target == TWICE else 0,
     )
 
 
 def complete_jobs() -> Iterator[Job]:
-    qis, poet = {"QIS": partial(fit, QIS())}, {"POET": partial(fit, POET())}
+    qis: dict[str, Fit] = {"QIS": partial(fit, QIS())}
+    poet: dict[str, Fit] = {"POET": partial(fit, POET())}
+    mean: dict[str, Fit] = {"the mean of QIS and POET": averaged}
     for problem in [
         simulated(300, 600),
         simulated(300, 600, heavy=True),
@@ -149,11 +210,17 @@ def complete_jobs() -> Iterator[Job]:
         stocks(452),
         expression("NCI60", 1000),
     ]:
-        target = 1 / 4 if problem.X.shape == (300, 600) else TWICE
-        yield fit_job(problem, qis, "against QIS", target)
         yield fit_job(problem, poet, "against POET", 1)
-    for problem in simulated(30, 10), simulated(20_000, 50, heavy=True), stocks(100):
-        yield fit_job(problem, {**qis, **poet}, "few columns")
+        if problem.X.shape == (300, 600):
+            yield fit_job(problem, qis, "against QIS", 1 / 4)
+            continue
+        careful = {"signs, thresholded": signs} if "Student" in problem.note else mean
+        thin = {"POET by the rows' Gram matrix": partial(fit, ThinPOET())}
+        yield fit_job(problem, qis | thin | careful, "many columns")
+    for problem in simulated(30, 10), stocks(100):
+        yield fit_job(problem, qis | poet | mean, "few columns")
+    em = {"Student's EM, thresholded": lambda X: thresholded(student(X), len(X))}
+    yield fit_job(simulated(20_000, 50, heavy=True), qis | poet | em, "few columns")
     mcd = {"MinCovDet": partial(fit, MinCovDet(random_state=0))}
     for problem in simulated(1000, 50, heavy=True), stocks(30):
         yield fit_job(problem, mcd, "against the MCD")
@@ -166,12 +233,14 @@ def complete_jobs() -> Iterator[Job]:
 def gap_jobs() -> Iterator[Job]:
     floored: dict[str, Fit] = {"pandas, then a floor": pairwise}
     both = floored | {"IterativeImputer, then Ledoit–Wolf": imputed}
+    both["Student's EM"] = student
+    cut = {"pandas, thresholded": lambda X: thresholded(pairs(X), 0.64 * len(X))}
     # The imputer regresses each column on all the others, and takes minutes on many.
     for problem, peers in [
         (simulated(100, 10), both),
         (stocks(30), both),
         (simulated(5000, 30, heavy=True), both),
-        (simulated(300, 600), floored),
+        (simulated(300, 600), floored | cut),
         (stocks(452), floored),
     ]:
         yield fit_job(with_gaps(problem), peers, "a fifth missing")

@@ -107,19 +107,22 @@ class POET(_OnCorrelations):
     def __init__(self, n_factors: int | None = None) -> None:
         self.n_factors = n_factors
 
+    def _eigenpairs(self, Z: Array, S: Array) -> tuple[Array, Array]:
+        return np.linalg.eigh(S)
+
     def _estimate(self, Z: Array) -> Array:
         n, p = Z.shape
         S = Z.T @ Z / n
-        values, vectors = np.linalg.eigh(S)
+        values, vectors = self._eigenpairs(Z, S)
         most = min(n - 2, p - 1)
         if self.n_factors is None:
             counts = np.arange(min(1, most), min(8, max(p // 4, 1), most) + 1)
-            left = np.log(values.cumsum()[p - 1 - counts])
+            left = np.log(values.cumsum()[-1 - counts])
             penalty = (1 / n + 1 / p) * np.log(min(n, p))
             self.n_factors_ = int(counts[np.argmin(left + counts * penalty)])
         else:
             self.n_factors_ = check_count("n_factors", self.n_factors, 0, most)
-        top = slice(p - self.n_factors_, p)
+        top = np.arange(-self.n_factors_, 0)
         common = (vectors[:, top] * values[top]) @ vectors[:, top].T
         residual, scale = _unit_diagonal(S - common), np.sqrt((S - common).diagonal())
         for constant in np.arange(0.5, 9, 0.25):

@@ -26,7 +26,6 @@ from srclib._core.inputs import Input, validate_rows
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.threads import ONE_THREAD
 from srclib.covariance.first_stage import FirstStage
-from srclib.covariance.gaps import condition, log_volumes
 from srclib.covariance.second_stage import Options, second_stage
 from srclib.covariance.thresholding import RULES
 
@@ -327,8 +326,10 @@ class SparseCovariance(EmpiricalCovariance):
     def _distances(self, centred: Array) -> tuple[Array, Array]:
         """Return squared distances, and half of each row's log-determinant."""
         log_roots = np.log(self._factor.diagonal() * self.scale_).sum()
-        if (missing := np.isnan(centred)).any():
-            log_roots = log_roots - log_volumes(missing, self.precision_) / 2
-            centred = condition(centred, self.precision_)[0]
+        if np.isnan(centred).any():
+            from srclib.covariance.gaps import condition  # which loads Numba
+
+            centred, _, _, log_volumes = condition(centred, self.precision_)
+            log_roots = log_roots - log_volumes / 2
         white = solve_triangular(self._factor, (centred / self.scale_).T, lower=True)
         return np.einsum("ij,ij->j", white, white), log_roots

@@ -5,14 +5,13 @@ leaves out is added back. That is right if whether a cell is missing does not de
 on its value.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy.linalg import eigh
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from srclib._core.checks import Array, warn_unconverged
-from srclib._core.linalg import Indices, condition_on_factors, mirror_lower
+from srclib._core.compiled import compiled
+from srclib._core.linalg import condition_on_factors, mirror_lower
 from srclib.covariance import structured
 from srclib.covariance.bases import Base, unit_columns
 from srclib.covariance.nonlinear import Spectrum
@@ -28,63 +27,70 @@ _FLOOR = 0.05
 _SIZE_FREEDOM, _WEIGHT_FREEDOM = 10, 2
 # Wide data with more columns than this have their gaps predicted by factors alone.
 _MOST_FORMED = 500
-_BATCH_ENTRIES = 2**20
 
 
-def _batches(
-    missing: np.ndarray,
-) -> Iterator[tuple[Indices, Indices, Indices, Indices]]:
-    """Yield rows with equally many gaps, and their blocks of a p x p matrix.
-
-    That is: the rows, the columns of each one's gaps, the flat indices of the distinct
-    blocks, and the block of each row. Neighbours share one if a series starts late.
-    """
-    counts, p = np.count_nonzero(missing, axis=1), missing.shape[1]
-    for count in np.unique(counts[counts > 0]):
-        alike, size = np.flatnonzero(counts == count), 1 + _BATCH_ENTRIES // count**2
-        for start in range(0, len(alike), size):
-            rows = alike[start : start + size]
-            columns = (np.flatnonzero(missing[rows]) % p).reshape(-1, count)
-            fresh = np.append(True, (columns[1:] != columns[:-1]).any(axis=1))
-            cells = p * columns[fresh, :, None] + columns[fresh, None, :]
-            yield rows, columns, cells, np.cumsum(fresh) - 1
+@compiled
+def _sweep_rows(
+    Z: Array, pulls: Array, precision: Array, freedom: float, room: Array, out: tuple
+) -> float:
+    """Do the work of `condition`, in place; return the sum of the rows' sizes."""
+    (n, p), (squares, volumes, unknown), block, column = Z.shape, out, room[1:], room[0]
+    gaps, count, volume, total = np.empty(p, np.uintp), 0, 0.0, 0.0
+    for i in range(n):
+        k, same = 0, True
+        for j in range(p):
+            if np.isnan(Z[i, j]):
+                same = same and k < count and gaps[k] == j
+                Z[i, j], gaps[k], k = 0, j, k + 1
+            squares[i] += Z[i, j] * pulls[i, j]
+        if (
+            not same or k != count
+        ):  # neighbours share their gaps if a series starts late
+            count, volume = k, 0.0
+            for a in range(k):
+                for b in range(a + 1):
+                    block[a, b] = precision[gaps[a], gaps[b]]
+            for c in range(k):  # sweeping every pivot leaves minus the inverse
+                for b in range(k):
+                    column[b] = block[max(b, c), min(b, c)]
+                    block[max(b, c), min(b, c)] = 0
+                pivot, column[c] = column[c], -1
+                volume -= np.log(pivot)
+                for a in range(k):
+                    multiple = column[a] / pivot
+                    for b in range((a | 15) + 1):  # whole vectors, past the diagonal
+                        block[a, b] -= multiple * column[b]
+        for a in range(k):
+            expected = 0.0
+            for b in range(k):
+                expected += block[max(a, b), min(a, b)] * pulls[i, gaps[b]]
+            Z[i, gaps[a]] = expected
+            squares[i] += expected * pulls[i, gaps[a]]
+        size = 1 + (squares[i] - (p - k)) / (freedom + p - k)
+        volumes[i], total = volume, total + size
+        for a in range(k):
+            for b in range(a + 1):
+                unknown[gaps[a], gaps[b]] -= size * block[a, b]
+    return total
 
 
 def condition(
     Z: Array, precision: Array, freedom: float = np.inf
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, Array]:
     """Condition the NaN cells of centred Gaussian rows on their other cells.
 
     Return the rows with their expectations filled in, the mean of the conditional
-    covariances, and each row's squared distance. With a finite `freedom` that mean is
-    weighted by the size of each row, as under Student's law: a stock that is listed in
-    a calm month is not taken to have been calm in the stormy ones.
+    covariances, each row's squared distance, and the log-determinant of its
+    covariance. With a finite `freedom` that mean is weighted by the size of each row,
+    as under Student's law: a stock that is listed in a calm month is not taken to have
+    been calm in the stormy ones.
     """
-    missing, p = np.isnan(Z), Z.shape[1]
-    filled, counts = np.where(missing, 0, Z), p - np.count_nonzero(missing, axis=1)
-    pulls, unknown, entries = filled @ precision, np.zeros(p * p), precision.ravel()
-    squares = np.einsum("ij,ij->i", filled, pulls)
-
-    def sizes(rows: Indices | slice) -> Array:
-        return 1 + (squares[rows] - counts[rows]) / (freedom + counts[rows])
-
-    for rows, columns, cells, which in _batches(missing):
-        blocks, gaps = np.linalg.inv(entries[cells]), (rows[:, None], columns)
-        pull = pulls[gaps]
-        filled[gaps] = expected = -np.einsum("ijk,ik->ij", blocks[which], pull)
-        squares[rows] += np.einsum("ij,ij->i", expected, pull)
-        blocks *= np.bincount(which, sizes(rows))[:, None, None]
-        np.add.at(unknown, cells.ravel(), blocks.ravel())
-    unknown = unknown.reshape(p, p) / (2 * sizes(slice(None)).sum())
-    return filled, unknown + unknown.T, squares
-
-
-def log_volumes(missing: np.ndarray, precision: Array) -> Array:
-    """Return the log-determinant of the conditional covariance of each row's gaps."""
-    volumes, entries = np.zeros(len(missing)), precision.ravel()
-    for rows, _, cells, which in _batches(missing):
-        volumes[rows] = -np.linalg.slogdet(entries[cells])[1][which]
-    return volumes
+    Z, missing, precision = Z.copy(), np.isnan(Z), np.ascontiguousarray(precision)
+    most = np.count_nonzero(missing, axis=1).max()
+    room, pulls = np.zeros((most + 1, most + 16)), np.where(missing, 0, Z) @ precision
+    squares, volumes, unknown = out = *np.zeros((2, len(Z))), np.zeros(precision.shape)
+    total = _sweep_rows(Z, pulls, precision, float(freedom), room, out)
+    return Z, mirror_lower(unknown) / total, squares, volumes
 
 
 def _condition_wide(Z: Array, F: Array, noise: Array) -> tuple[Array, Array, Array]:
@@ -106,7 +112,7 @@ def _working_model(spectrum: Spectrum, count: int, fewest: int) -> Array:
     """
     Y, split = spectrum.Y, structured.split_factors(spectrum, count)
     own, p = Y.T @ Y, Y.shape[1]
-    T = structured.threshold_residual(split, np.sqrt(np.log(p) / fewest), "scad")[0]
+    T = structured.threshold_residual(split, np.sqrt(np.log(p) / fewest), "scad")
     if dpotrf(T - _FLOOR * np.eye(p), lower=1)[1]:
         values, vectors = eigh(T, subset_by_value=(-np.inf, _FLOOR), check_finite=False)
         T += np.tril((vectors * (_FLOOR - values)) @ vectors.T)
@@ -146,7 +152,7 @@ def complete(X: Array, start: Base, centred: bool) -> tuple[Array, Array]:
         else:
             model = _working_model(spectrum, count, counts.min()) + unknown
             precision = mirror_lower(dpotri(dpotrf(model, lower=1)[0], lower=1)[0])
-            Z, unknown, squares = condition(
+            Z, unknown, squares, _ = condition(
                 Z, precision, np.inf if robust else _SIZE_FREEDOM
             )
         filled = location + Z * scale

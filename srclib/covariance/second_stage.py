@@ -113,9 +113,9 @@ class _Fold:
         """Yield, for each blend, minus the log-likelihood of each row's direction."""
         m, t, rule = structure
         split = split_factors(self.spectrum, m)
-        T, lift = threshold_residual(split, t * self.noisier, rule)
+        T = threshold_residual(split, t * self.noisier, rule)
         if len(T) <= _SMALL:
-            repair(T, split.rest, lift)
+            repair(T, split.rest)
         potrf, trsm = get_lapack_funcs("potrf", [T]), get_blas_funcs("trsm", [T])
         for blend in blends:
             root = mix(T.copy("F"), split, self.dense, *blend)
@@ -230,7 +230,7 @@ def second_stage(stage: FirstStage, options: Options) -> SecondStage:
     scale = np.full(len(varying), _CONSTANT_SCALE * stage.base.scale.min())
     scale[varying] = stage.base.scale
     split = split_factors(spectrum, structure.n_factors)
-    T, lift = threshold_residual(split, structure.threshold, structure.rule)
+    T = threshold_residual(split, structure.threshold, structure.rule)
     deviations = scale.copy()
     deviations[varying] *= split.scale
     sparse_part = _sparse_covariance(T, varying, deviations)
@@ -238,13 +238,11 @@ def second_stage(stage: FirstStage, options: Options) -> SecondStage:
     labels = connected_components(sparse_part, connection="strong")[1][varying]
     sizes, rest = np.bincount(labels), split.rest.astype(dtype, copy=False)
     if 2 * sizes.max() > len(T):  # a copy of that block would cost a matrix
-        repair(T, rest, lift)
+        repair(T, rest)
     else:
         for label in np.flatnonzero(sizes > 1):
             block = np.ix_(labels == label, labels == label)
-            T[block] = repair(
-                np.asfortranarray(T[block]), rest[:, labels == label], lift
-            )
+            T[block] = repair(np.asfortranarray(T[block]), rest[:, labels == label])
     mix(T, split, spectrum.rescaled().root() if share else Y[:0], share, ridge)
     if stage.unknown is not None:
         T += (

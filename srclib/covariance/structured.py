@@ -185,28 +185,20 @@ def choose_threshold(Y: Array, noise: float, rule: str) -> tuple[float, float]:
     return float(thresholds[chosen]), float(risks[chosen])
 
 
-def threshold_residual(split: Split, t: float, rule: str) -> tuple[Array, float]:
-    """Return the thresholded residual correlations, and the `lift` for their `repair`.
-
-    With factors that is 1 plus the root mean square change of a row: a direction
-    chosen for its small sample variance has a larger true one, the more so the more
-    noise was removed. Without factors a lift would raise the spectral error.
-    """
-    T, change = np.eye(len(split.scale), dtype=split.rest.dtype, order="F"), 0.0
+def threshold_residual(split: Split, t: float, rule: str) -> Array:
+    """Return the residual's correlations, thresholded."""
+    T = np.eye(len(split.scale), dtype=split.rest.dtype, order="F")
     for rows, columns, strip in _strips(split.rest):
-        kept = shrink(strip, t, rule)
-        T.T[rows, columns] += kept
-        strip -= kept
-        change += 2 * float(np.vdot(strip, strip)) / len(T)
-    return T, 1 + change**0.5 * bool(len(split.loadings))
+        T.T[rows, columns] += shrink(strip, t, rule)
+    return T
 
 
-def repair(T: Array, rest: Array, lift: float) -> Array:
+def repair(T: Array, rest: Array) -> Array:
     """Raise, in place, the eigenvalues that thresholding has made too small.
 
-    An eigenvalue's floor is `lift` times the variance that the rows `rest` show along
-    its eigenvector, so variables that really are almost collinear stay so. The
-    diagonal stays 1. The work is done in the precision of `rest`.
+    An eigenvalue's floor is the variance that the rows `rest` show along its
+    eigenvector, so variables that really are almost collinear stay so. The diagonal
+    stays 1. The work is done in the precision of `rest`.
     """
     work = T.astype(rest.dtype, order="F")
     np.fill_diagonal(work, 1 - _SOUND)
@@ -218,7 +210,7 @@ def repair(T: Array, rest: Array, lift: float) -> Array:
     values, vectors = eigh(work, driver=driver, overwrite_a=True, check_finite=False)
     seen = np.square(rest @ vectors[:, : np.searchsorted(values, _SAFE)]).sum(axis=0)
     floors = np.full(len(T), max(_LEAST, 30 * np.finfo(rest.dtype).eps * values[-1]))
-    floors[: len(seen)] = np.clip(lift * seen, floors[0], _SAFE)
+    floors[: len(seen)] = np.clip(seen, floors[0], _SAFE)
     # The nearest eigenvalues that reach their floors and have the same sum.
     vectors *= np.sqrt(floors + project_simplex(values - floors, len(T) - floors.sum()))
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]

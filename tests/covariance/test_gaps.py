@@ -33,7 +33,7 @@ def test_conditioning_follows_the_textbook_formula():
         slopes = np.linalg.solve(S[np.ix_(~m, ~m)], S[np.ix_(~m, m)])
         row[m] = row[~m] @ slopes
         total[np.ix_(m, m)] += S[np.ix_(m, m)] - S[np.ix_(m, ~m)] @ slopes
-    filled, unknown, _ = condition(SMALL, np.linalg.inv(S))
+    filled, unknown, *_ = condition(SMALL, np.linalg.inv(S))
     assert_allclose(filled, expected)
     assert_allclose(unknown, total / 60, atol=1e-12)
     filled, unknown, _ = _condition_wide(SMALL, F, noise)

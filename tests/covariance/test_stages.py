@@ -78,8 +78,7 @@ def test_planted_factors_are_counted(n, p, m):
 def test_factors_and_residual_add_up(shape):
     Y = unit_columns(np.random.default_rng(0).standard_normal(shape))
     split = split_factors(Spectrum(Y), 3)
-    residual, lift = threshold_residual(split, 0, "hard")
-    assert lift == 1
+    residual = threshold_residual(split, 0, "hard")
     assert_allclose(mix(residual, split, Y[:0]), np.tril(Y.T @ Y), atol=1e-12)
 
 
@@ -122,8 +121,8 @@ def test_hard_threshold_keeps_weak_correlations_that_are_everywhere():
 def test_repair_gives_a_definite_correlation_matrix(n, p, t, count):
     Y = unit_columns(sample_elliptical(n, ar1_shape(p, 0.9), random_state=n))
     split = split_factors(Spectrum(Y), count)
-    T, lift = threshold_residual(split, t, "hard")
-    repaired = repair(T, split.rest, lift)
+    T = threshold_residual(split, t, "hard")
+    repaired = repair(T, split.rest)
     assert_allclose(repaired.diagonal(), 1)
     assert np.linalg.eigvalsh(repaired)[0] > 1e-7
 
@@ -131,8 +130,8 @@ def test_repair_gives_a_definite_correlation_matrix(n, p, t, count):
 @pytest.mark.parametrize(("n", "rho"), [(5, 0.999), (100, 0.7)])
 def test_repair_in_single_precision_is_definite_and_hardly_differs(n, rho):
     Y = unit_columns(sample_elliptical(n, ar1_shape(200, rho), random_state=0))
-    T = threshold_residual(split_factors(Spectrum(Y), 0), 0.3, "hard")[0]
-    single, double = (repair(T.copy("F"), Y.astype(kind), 1) for kind in "fd")
+    T = threshold_residual(split_factors(Spectrum(Y), 0), 0.3, "hard")
+    single, double = (repair(T.copy("F"), Y.astype(kind)) for kind in "fd")
     assert np.linalg.eigvalsh(single)[0] > 1e-6
     assert_allclose(single, double, atol=2e-3 if n == 5 else 1e-5)
 
