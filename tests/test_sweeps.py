@@ -79,6 +79,7 @@ def test_trials_have_one_blas_thread_and_the_caller_keeps_its_own(n_jobs):
     assert (results.most == 1).all()
 
 
+@pytest.mark.slow
 def test_threads_that_overlap_leave_blas_as_it_was():
     script = """
 import threading

@@ -25,7 +25,7 @@ def load(path: str | os.PathLike[str], options: Options, findings: Findings) -> 
     cells = read_cells(Path(path).expanduser(), options, findings)
     table = build_table(cells, options, findings)
     # A cell that could not be read is no gap, and has been reported already.
-    missing = "keep" if findings.problems else options.missing
+    missing = "keep" if findings.problems or table.is_full else options.missing
     if missing == "error":  # count the file's empty cells, not the returns'
         transforms.treat_gaps(table.values, missing, findings)
     if options.returns in ("log", "simple"):

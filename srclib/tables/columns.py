@@ -73,6 +73,8 @@ class Table:
     labels: list[pd.Series]
     #: Columns that were dropped as asked, which may still hold the dates.
     dropped: list[pd.Series]
+    #: Every cell of the file's variables held a number, so none need be searched.
+    is_full: bool
 
 
 def to_number(cell: object, mark: str = ".") -> float:
@@ -295,6 +297,7 @@ def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
     text_is_first = used[:1] == [len(texts)]  # then a slice saves a copy
     values = values[:, len(texts) :] if text_is_first else values[:, used]
     filled = np.asarray(read.any(axis=1))
+    is_full = bool(np.count_nonzero(read) == values.size)
     first = texts[labels[0]].array if labels else np.full(len(frame), "")
     asked = [("label", options.label), ("identifier", options.identifier)]
     asked += [("drop", name) for name in drop]
@@ -329,7 +332,7 @@ def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
             pd.Series(texts[j].array[kept], name=names[j]) for j in (*labels, *dropped)
         ]
         table = _named(values, headings, findings)
-        return Table(table, about[: len(labels)], about[len(labels) :])
+        return Table(table, about[: len(labels)], about[len(labels) :], is_full)
 
     findings.note("The table is transposed: the file's rows are the variables.")
     if unused := [titles[j] for j in labels[1:]]:
@@ -339,4 +342,4 @@ def build_table(cells: Cells, options: Options, findings: Findings) -> Table:
     for i in np.flatnonzero(wordy):
         classes = pd.Series(_texts(frame.iloc[i, used]).array, name=first[i])
         about.insert(0 if first[i] == options.label else len(about), classes)
-    return Table(_named(values.T, variables, findings), about, [])
+    return Table(_named(values.T, variables, findings), about, [], is_full)

@@ -80,6 +80,7 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_every_suggested_flag_works_when_typed(run, monkeypatch, quickly, trouble):
     text, flags, words = TROUBLES[trouble]

@@ -176,6 +176,7 @@ def test_ordinary_tables_agree_with_pandas(tmp_path, name):
     np.testing.assert_allclose(analysis.spectrum["sample covariance"][:5], top)
 
 
+@pytest.mark.slow
 def test_the_numbers_on_the_page_agree_with_pandas(tmp_path):
     table = datasets.load_breast_cancer(as_frame=True).data.assign(fixed=1.5)
     page = write_report(analysis := analyse_table(table, tmp_path), tmp_path)

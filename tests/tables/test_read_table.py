@@ -297,6 +297,7 @@ def test_transpose(read):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [True, False])
 def test_a_file_that_pandas_reads_in_parallel(read, index):
     values = np.random.default_rng(0).integers(10**12, size=(90, 50)) / 8
