@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 import srclib  # its estimators load on first use, after the file has been checked
 from srclib._core.checks import Array, check_count, name_columns
 from srclib.report import checks
-from srclib.tables import load
+from srclib.tables import advice_on_prices, load
 from srclib.tables.advice import Advice, Findings, Options
 from srclib.tables.columns import Table
-from srclib.tables.transforms import advice_on_prices
 
 if TYPE_CHECKING:
     from srclib import SparseCovariance, SparsePCA

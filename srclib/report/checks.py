@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from srclib._core.checks import check_count, name_columns
+from srclib.tables import holds_dates
 from srclib.tables.advice import Advice, Findings, TableError, as_flags, remedy
-from srclib.tables.transforms import holds_dates
 
 #: The covariance of this many variables makes a CSV file of about 1.5 GB.
 MAX_VARIABLES = 10_000
