@@ -142,8 +142,8 @@ def jobs() -> Iterator[Job]:
         X, t = cauchy(n, p), 1.5 * float(theory.entrywise_rate(n, p))
         ours, peer = partial(thresholded_signs, X, t), partial(numpy_signs, X, t)
         score = partial(largest_difference, peer())
-        # Unless the data are wide, the peer's time is that of one matrix product.
-        target = TWICE if p > n else MATCH
+        # Up to 512 columns, either side's time is that of one matrix product.
+        target = TWICE if p > 512 else MATCH
         name, peers = "thresholded_signs", {"blocked NumPy": peer}
         yield Job(name, label(X, ""), ours, peers, score, "largest difference", target)
     for n, p in [(30, 10), (2000, 30), (100, 60), (300, 300)]:

@@ -59,20 +59,22 @@ def _dense_panels(X: Array, weights: Weights, names: Any) -> PanelMaker:
     """Return a maker of centred columns at unit length; a constant one is zero."""
     n, p = X.shape
     kind, order = dense_kind(p)
-    with np.errstate(invalid="ignore"):
-        means = np.full(n, 1 / n) @ X
-    check_finite(means[None], names)
     if weights is not None:
+        check_finite(X, names)
         rows = unit_rows(X, out=np.empty_like(X.T, order=order).T)
         rows *= _row_factors(weights, n)[:, None]
         return partial(plain_panel, unit_rows(rows.T, out=rows.T).T)
-    constant = X[0] == X[-1]
-    constant[constant] = (X[:, constant] == X[0, constant]).all(axis=0)
-    means[constant] = X[0, constant]
 
     def panel(chosen: Any) -> Panel:
-        columns = np.subtract(X.T[chosen], means[chosen, None], order=order)
-        return kind(unit_rows(columns, out=columns), 1.0 - constant[chosen])
+        given = X.T[chosen]
+        means = np.einsum("ij,j->i", given, np.full(n, 1 / n))
+        if not np.isfinite(means).all():
+            check_finite(X, names)
+        constant = given[:, 0] == given[:, -1]
+        constant[constant] = (given[constant] == given[constant, :1]).all(axis=1)
+        means[constant] = given[constant, 0]
+        columns = np.subtract(given, means[:, None], order=order)
+        return kind(unit_rows(columns, out=columns), 1.0 - constant)
 
     return panel
 
@@ -90,9 +92,10 @@ def _sparse_panels(X: Any, weights: Weights, names: Any) -> PanelMaker:
     """Like `_dense_panels`, with each mean kept beside the stored values."""
     check_matrix(np.broadcast_to(X.dtype.type(0), X.shape))
     X, n = sparse.csr_array(X), X.shape[0]
-    check_finite(X, names)
+    if not np.isfinite(X.data).all():
+        check_finite(X.copy(), names)  # a sum would reorder the caller's matrix
     if weights is not None:
-        X = X.astype(float)
+        X = sparse.csr_array(X, dtype=float, copy=True)
         X.sum_duplicates()
         rows = np.arange(n).repeat(np.diff(X.indptr))
         _to_unit_length(X.data, rows, n)
@@ -149,8 +152,7 @@ def _discoveries(tiles: Tiles, n: int, fdr: float) -> Entries:
             break
         level = min(2 * slope * len(found.rows), fdr)  # the sample missed a dense block
     r, p_values = found.values.T
-    kept = p_values <= slope * _step_up(found, slope)
-    return Entries(found.rows[kept], found.columns[kept], r[kept])
+    return found._replace(values=r).where(p_values <= slope * _step_up(found, slope))
 
 
 @obeys_progress

@@ -69,13 +69,13 @@ def _measure(X: Array) -> tuple[Array, Array, Array, Array, Array]:
     """
     n, p = X.shape
     if (missing := np.isnan(X)).any():
-        X = np.where(
-            missing, np.ma.median(np.ma.array(X, mask=missing), 0).filled(0), X
-        )
+        filling = np.ma.median(np.ma.array(X, mask=missing), axis=0).filled(0)
+        X = np.where(missing, filling, X)
     with np.errstate(over="ignore"):
         medians, spreads = column_medians(X)
         cells = np.subtract(X, medians, order="C")
         counts = np.count_nonzero(cells, axis=0)
+        # Those spreads shrink with a column's ties and gaps, which is undone here.
         deviations = np.where(counts, spreads * np.sqrt(n / np.maximum(counts, 1)), 1)
         cells /= deviations
     np.clip(cells, -LONGEST, LONGEST, out=cells)
@@ -83,7 +83,7 @@ def _measure(X: Array) -> tuple[Array, Array, Array, Array, Array]:
     sizes = np.ones((n, p + 1))
     np.abs(cells, out=sizes[:, :p])
     levels = np.maximum(nonzero_medians(sizes)[0], 1)
-    sizes = np.divide(cells.T, levels, out=sizes.ravel()[n:].reshape(p, n))
+    sizes = np.divide(cells.T, levels, order="C")
     np.square(sizes, out=sizes)
     lone = np.maximum(_LONE_SHARE * counts, np.minimum(_LONE_CELLS, counts / 12))
     first = n - 1 - int(lone.max())
@@ -179,19 +179,24 @@ def _top_rows(scores: Array, most: int, fewest: int = 1) -> Mask:
 
 
 def _closeness(cosines: NDArray, lengths: Array) -> NDArray:
-    """Return Fisher's z of the cosines of the rows with each axis."""
+    """Return Fisher's z of the cosines of the rows with each axis, in place."""
     n = len(lengths)
     error = np.sqrt(n) / np.sum(1 / lengths)  # the standard error of the centre
     # Lengths count in units of that error, within the range of single precision.
     lengths = np.clip(lengths / error, 1e-15, 1e15).astype(np.float32)
-    along = cosines * lengths
-    across = np.sqrt(np.abs(1 - cosines**2) * lengths**2 + 1)
+    across = np.abs(1 - cosines**2) * lengths**2 + 1
+    along = np.multiply(cosines, lengths, out=cosines)
     # A cluster drags the centre along its own axis; a median drags far less.
     along -= np.partition(along, n // 2)[:, [n // 2]]
     # Rows about as near to the centre as its error all point along that error.
     along *= 1 - np.minimum(1.5 / lengths, 1) ** 2
-    along /= across
-    return np.arcsinh(np.abs(along, out=along), out=along)
+    along /= np.sqrt(across, out=across)
+    # This is arcsinh|along|, which NumPy itself does not vectorise on most processors.
+    np.square(along, out=across)
+    across += 1
+    np.abs(along, out=along)
+    along += np.sqrt(across, out=across)
+    return np.log(along, out=along)
 
 
 def _clusters(signs: NDArray, lengths: Array, most: int) -> list[Mask]:
@@ -200,9 +205,9 @@ def _clusters(signs: NDArray, lengths: Array, most: int) -> list[Mask]:
     seeds = np.argsort(lengths)[:: -(-n // np.clip(_SCORES // n, *_AXES))]
     # Cubes pull a seed to the middle of its cluster, and leave a lone seed alone.
     cosines = signs[seeds] @ signs.T
-    axes = (cosines * cosines * cosines) @ signs
+    axes = (cosines**2 * cosines) @ signs
     axes /= np.sqrt(np.einsum("ij,ij->i", axes, axes))[:, None]
-    scores = _closeness(axes @ signs.T, lengths)
+    scores = _closeness(np.matmul(axes, signs.T, out=cosines), lengths)
     others = scores.copy()
     others[np.arange(len(seeds)), seeds] = 0  # a seed is no evidence for its own axis
     widths, cuts = beyond_gap(others, most, _SMALLEST_CLUSTER - 1)

@@ -11,6 +11,8 @@ MAX_BYTES = 2e9
 
 # Fan and Li's choice: SCAD leaves entries beyond this many thresholds unchanged.
 _SCAD_KNEE = 3.7
+_STRIP = 64
+_BELOW = np.tri(_STRIP, k=-1, dtype=bool)
 
 
 def shrink(values: Array, t: float | Array, rule: str) -> Array:
@@ -49,11 +51,11 @@ def threshold(S: ArrayLike, t: float, rule: str = "hard") -> Array:
     S = check_symmetric(S)
     result = np.empty(S.shape)
     # Strips of the upper triangle stay in the cache, and mirror exactly.
-    for start in range(0, len(S), 64):
-        rows = slice(start, start + 64)
+    for start in range(0, len(S), _STRIP):
+        rows = slice(start, start + _STRIP)
         strip = shrink(S[rows, start:], t, rule)
-        corner = np.triu(strip[:, :64])
-        strip[:, :64] = corner + corner.T
+        corner, size = strip[:, :_STRIP], len(strip)
+        np.copyto(corner, corner.T, where=_BELOW[:size, :size])
         result[rows, start:], result[start:, rows] = strip, strip.T
     np.fill_diagonal(result, S.diagonal())
     return result

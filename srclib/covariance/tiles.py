@@ -42,7 +42,7 @@ class Entries(NamedTuple):
 
     def where(self, kept: NDArray[np.bool_]) -> "Entries":
         """Return the entries that are marked."""
-        return self if kept.all() else Entries(*(part[kept] for part in self))
+        return Entries(self.rows[kept], self.columns[kept], self.values[kept])
 
 
 @compiled
@@ -58,8 +58,8 @@ def _places_above(tile: NDArray, t: float, upper: bool) -> tuple[Places, Places]
         for j in range(len(row)):
             words[j] |= bit * (abs(row[j]) > limit)
     for word in marks.ravel():
-        while word:
-            word, count = word & (word - 1), count + 1
+        for i in range(32 if word else 0):
+            count += (word >> i) & 1
     rows, columns = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
     count = 0
     for band in range(len(marks)):
@@ -87,12 +87,12 @@ def _add_sparse_product(tile: Array, left: tuple, right: tuple) -> None:
     """Add AᵀB to `tile`, given the three arrays of each in CSR format."""
     (ends, places, data), (other_ends, other_places, other_data) = left, right
     for m in range(len(ends) - 1):
-        row = slice(other_ends[m], other_ends[m + 1])
-        columns, values = other_places[row], other_data[row]
+        # Unsigned indices spare a test for negative ones.
+        first, last = np.uintp(other_ends[m]), np.uintp(other_ends[m + 1])
         for a in range(ends[m], ends[m + 1]):
-            i, value = np.uintp(places[a]), data[a]  # unsigned, to skip a test
-            for b in range(len(columns)):
-                tile[i, np.uintp(columns[b])] += value * values[b]
+            i, value = np.uintp(places[a]), data[a]
+            for b in range(first, last):
+                tile[i, np.uintp(other_places[b])] += value * other_data[b]
 
 
 @compiled
@@ -136,13 +136,14 @@ class Panel:
 
     def products(self, other: Self, rows: Places, columns: Places) -> Array:
         """Return the tile's entries at some places."""
-        return self.tile(other)[rows, columns]
+        tile = self.tile(other)
+        return tile.take(rows * tile.shape[1] + columns)
 
     def above(self, other: Self, t: float) -> Entries:
         """Return the entries of the tile that exceed `t` in size, each pair once."""
         tile = self.tile(other)
         rows, columns = _places_above(tile, t, other is self)
-        return Entries(rows, columns, tile[rows, columns])
+        return Entries(rows, columns, tile.take(rows * tile.shape[1] + columns))
 
 
 class ScreenedPanel(Panel):
@@ -171,7 +172,8 @@ class ScreenedPanel(Panel):
         rounding = (_BLOCK + n / _BLOCK + 3) * 2.0**-23 * longest
         rows, columns = _places_above(tile, t - rounding, other is self)
         values = self.products(other, rows, columns)
-        return Entries(rows, columns, values).where(np.abs(values) > t)
+        found, kept = Entries(rows, columns, values), np.abs(values) > t
+        return found if kept.all() else found.where(kept)
 
 
 class SparsePanel(Panel):
@@ -247,7 +249,8 @@ class Tiles:
         """Return what `select` keeps among a few columns, and their count of pairs."""
         size = min(self.p, _BLOCK)
         panel = self.panel(np.random.default_rng(0).choice(self.p, size, replace=False))
-        return select(panel, panel), max(size * (size - 1) // 2, 1)
+        with ONE_THREAD:  # once woken, BLAS's threads would compete with the workers
+            return select(panel, panel), max(size * (size - 1) // 2, 1)
 
     def entries(self, select: Selector, cause: str) -> Entries:
         """Return what `select` keeps over the diagonal; blame too much on `cause`."""
@@ -259,7 +262,7 @@ class Tiles:
         local = isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend)
         parts, count = [], 0
         with closing(_run(tasks, self.workers, local)) as results:
-            shown = progress_bar(tiles, "tiles") if len(tiles) > 10 else tiles
+            shown = progress_bar(tiles, "tiles") if len(tiles) > 1 else tiles
             for (i, j), (rows, columns, values) in zip(shown, results, strict=True):
                 parts.append((rows + i * self.side, columns + j * self.side, values))
                 count += len(rows)

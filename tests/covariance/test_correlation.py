@@ -65,6 +65,15 @@ def test_units_and_offsets_do_not_matter():
     assert_allclose(sparse_correlation(moved, 0.1).toarray(), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("weights", [None, "sign"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_cell_in_any_panel_is_named(bad, weights):
+    X = normal(5, 700)
+    X[2, [3, 650]] = bad
+    with pytest.raises(ValueError, match=r"column\(s\) 3, 650"):
+        sparse_correlation(X, 0.5, weights=weights, n_jobs=2)
+
+
 def test_a_threshold_of_one_leaves_the_diagonal():
     X = np.repeat(normal(7, 40), 2, axis=1)
     assert np.array_equal(sparse_correlation(X, 1).toarray(), np.eye(80))
@@ -125,6 +134,7 @@ sparse_correlation(X, 0.01)
 
 def test_memory_follows_the_data_not_the_square_of_p():
     X = normal(50, 12_000)
+    thresholded_tyler(X[:, :600], 500, 0.6)  # compiling takes memory too
     tracemalloc.start()
     result = thresholded_tyler(X, 500, 0.6)
     peak = tracemalloc.get_traced_memory()[1]
@@ -183,8 +193,20 @@ def test_anndata_lends_its_gene_names_to_the_messages():
         sparse_correlation(cells, 0)
 
 
+@pytest.mark.parametrize("weights", [None, "sign"])
+def test_repeated_cells_are_summed_and_the_input_is_only_read(weights):
+    X = sparse.csr_array(counts(30, 8, 0.5).astype(np.float32))
+    parts = X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr
+    for part in parts:
+        part.flags.writeable = False
+    found = sparse_correlation(sparse.csr_array(parts, X.shape), 0, weights=weights)
+    assert abs(found - sparse_correlation(X, 0, weights=weights)).max() < 1e-14
+
+
 def test_sparse_data_are_never_made_dense():
-    X = sparse.random_array((100_000, 600), density=0.002, format="csr", random_state=0)
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((100_000, 600), density=0.002, random_state=rng).tocsr()
+    sparse_correlation(X, 0.5)  # compiling takes memory too
     tracemalloc.start()
     sparse_correlation(X, fdr=0.05)
     peak = tracemalloc.get_traced_memory()[1]
