@@ -47,5 +47,6 @@ def _sweep_job(n: int, p: int, repetitions: int) -> Job:
 
 
 def jobs() -> Iterator[Job]:
+    _by_joblib(30, 10, 1000)  # start the workers that both sides use
     for n, p, repetitions in [(30, 10, 5000), (200, 200, 200), (700, 450, 30)]:
         yield _sweep_job(n, p, repetitions)

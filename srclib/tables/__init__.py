@@ -49,7 +49,7 @@ def read_table(
     transform: str | None = None,
     transpose: bool = False,
     header: bool | None = None,
-    skip: Collection[int] = (),
+    skip: int | Collection[int] = (),
     separator: str | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
@@ -96,7 +96,7 @@ def read_table(
         column with the variables' names.
     header : bool, optional
         Whether the first row of the table names the columns.
-    skip : list of int, optional
+    skip : int or list of int, optional
         Rows of the file to leave out, counted from 1 as in a spreadsheet.
     separator : str, optional
         One character, by default a comma, semicolon, tab, bar or space.

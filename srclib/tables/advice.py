@@ -2,7 +2,7 @@
 
 import codecs
 import shlex
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -54,11 +54,12 @@ class Options:
             codecs.lookup(encoding)
         except LookupError as error:
             raise ValueError(f"{encoding=} is unknown; try 'cp1252'.") from error
-        self.skip = {check_count("skip", row) for row in self.skip}
         self.drop, self.na_values = (
             [names] if isinstance(names, str) else list(names)
             for names in (self.drop, self.na_values)
         )
+        rows = self.skip if isinstance(self.skip, Iterable) else [self.skip]
+        self.skip = {check_count("skip", row) for row in rows}
 
 
 def remedy(effect: str, **options: Any) -> Remedy:

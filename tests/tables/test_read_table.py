@@ -198,6 +198,7 @@ def test_a_row_of_units_is_named_and_can_be_skipped(read):
     with pytest.raises(ValueError, match=r"skip=\[2\]"):
         read(text)
     assert_clean(read(text, skip=[2]))
+    assert_clean(read(text, skip=2))
 
 
 def test_empty_cells_are_counted_dropped_or_imputed(read):
