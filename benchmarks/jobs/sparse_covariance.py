@@ -50,13 +50,11 @@ def averaged(X: Array) -> Array:
     return (fit(QIS(), X) + fit(poet, X)) / 2
 
 
-def thresholded(S: Array, n: float) -> Array:
-    """Threshold the correlations, and floor their eigenvalues."""
+def thresholded(S: Array, n: float, multiple: float = 1.2) -> Array:
+    """Threshold the correlations of `n` rows, and floor their eigenvalues."""
     units = np.sqrt(np.outer(S.diagonal(), S.diagonal()))
-    R = S / units
-    values, vectors = np.linalg.eigh(
-        R * (np.abs(R) > np.sqrt(1.5 * np.log(len(S)) / n))
-    )
+    R, t = S / units, multiple * np.sqrt(np.log(len(S)) / n)
+    values, vectors = np.linalg.eigh(R * (np.abs(R) > t))
     return (vectors * np.maximum(values, 0.1)) @ vectors.T * units
 
 
@@ -89,6 +87,10 @@ def student(X: Array, freedom: float = 4) -> Array:
         if np.linalg.norm(S - before) < 0.1 * np.linalg.norm(S) / np.sqrt(n):
             return S
     raise AssertionError("no convergence")
+
+
+def sparse_student(X: Array) -> Array:
+    return thresholded(student(X), len(X) * np.isfinite(X).mean() ** 2, 1)
 
 
 def graphical_lasso(X: Array) -> Array:
@@ -219,7 +221,7 @@ def complete_jobs() -> Iterator[Job]:
         yield fit_job(problem, qis | thin | careful, "many columns")
     for problem in simulated(30, 10), stocks(100):
         yield fit_job(problem, qis | poet | mean, "few columns")
-    em = {"Student's EM, thresholded": lambda X: thresholded(student(X), len(X))}
+    em = {"Student's EM, thresholded": sparse_student}
     yield fit_job(simulated(20_000, 50, heavy=True), qis | poet | em, "few columns")
     mcd = {"MinCovDet": partial(fit, MinCovDet(random_state=0))}
     for problem in simulated(1000, 50, heavy=True), stocks(30):
@@ -233,7 +235,7 @@ def complete_jobs() -> Iterator[Job]:
 def gap_jobs() -> Iterator[Job]:
     floored: dict[str, Fit] = {"pandas, then a floor": pairwise}
     both = floored | {"IterativeImputer, then Ledoit–Wolf": imputed}
-    both["Student's EM"] = student
+    both |= {"Student's EM": student, "Student's EM, thresholded": sparse_student}
     cut = {"pandas, thresholded": lambda X: thresholded(pairs(X), 0.64 * len(X))}
     # The imputer regresses each column on all the others, and takes minutes on many.
     for problem, peers in [

@@ -59,7 +59,9 @@ def unit_columns(Z: Array) -> tuple[Array, Array]:
 def sample_base(X: Array, ddof: int = 0, centred: bool = True) -> Base:
     """Return the mean and the sample covariance, with divisor n - `ddof`."""
     location = X.mean(axis=0) * centred
-    Y, lengths = unit_columns(X - location)
+    Z = X - location
+    Y = unit_rows(Z.T).T  # whatever the size of a wild cell
+    lengths = np.einsum("ij,ij->j", Y, Z)
     return Base("sample", location, lengths / np.sqrt(len(X) - ddof), Y)
 
 

@@ -61,11 +61,13 @@ class SparseCovariance(EmpiricalCovariance):
     elliptical law, and otherwise from the sample's. That base is split into factors F
     and a residual with standard deviations D and correlations R, which are thresholded
     and repaired. Held-out rows choose the share s of a dense, nonlinearly shrunk
-    estimate. :ref:`Chapter 18 <ch-18>` derives the tests and the shrinkage, and proves
+    estimate, unless the sparse one has a clearly lower estimated risk.
+    :ref:`Chapter 18 <ch-18>` derives the tests and the shrinkage, and proves
     that the estimate converges.
 
     The result is positive definite. No step is random, and none depends on the order
-    of the rows or on the origin and unit of a column.
+    of the rows or on the origin and unit of a column; with more than 300 rows or
+    columns, that holds to about five digits.
 
     Parameters
     ----------
@@ -188,11 +190,10 @@ class SparseCovariance(EmpiricalCovariance):
     def fit_root(self, X: ArrayLike) -> Array:
         r"""Fit to `X`, and return R: :math:`R^\top R` is the estimate.
 
-        `SparsePCA` calls this.
-        If `threshold`, `rule`, `n_factors` and `shrinkage` are all "auto", that
-        estimate is the base, and no p x p matrix is formed for wide data until an
-        attribute that needs one is read. Otherwise it is `covariance_`. Constant
-        columns are zero in R.
+        `SparsePCA` calls this. If `threshold`, `rule`, `n_factors` and `shrinkage` are
+        all "auto", that estimate is the base, and no p x p matrix is formed for wide
+        data until an attribute that needs one is read. Otherwise it is `covariance_`.
+        Constant columns are zero in R.
         """
         stage = self._fit_base(self._validate(X, reset=True))
         if all(value is None for value in self._options):
@@ -313,23 +314,22 @@ class SparseCovariance(EmpiricalCovariance):
     def _fit_matrix(self) -> None:
         check_dense_size(self.n_features_in_)
         with _threads_for_fit(*self._stage.base.Y.shape):
-            fitted = second_stage(self._stage, self._options)
+            attributes, caution = second_stage(self._stage, self._options)
         del self._stage
-        self.covariance_ = fitted.covariance
-        self.scale_ = np.sqrt(self.covariance_.diagonal())
-        self.factors_, self.sparse_part_ = fitted.factors, fitted.sparse_part
-        self.n_factors_, self.threshold_, self.rule_ = fitted.structure
-        self.shrinkage_ = fitted.share
-        for message in fitted.cautions:
-            warnings.warn(message, stacklevel=3)
+        self.__dict__.update(attributes)
+        if caution:
+            warnings.warn(caution, stacklevel=3)
 
     def _distances(self, centred: Array) -> tuple[Array, Array]:
-        """Return squared distances, and half of each row's log-determinant."""
+        """Return squared distances and half log-determinants; `centred` is used up."""
         log_roots = np.log(self._factor.diagonal() * self.scale_).sum()
         if np.isnan(centred).any():
             from srclib.covariance.gaps import condition  # which loads Numba
 
             centred, _, _, log_volumes = condition(centred, self.precision_)
             log_roots = log_roots - log_volumes / 2
-        white = solve_triangular(self._factor, (centred / self.scale_).T, lower=True)
+        centred /= self.scale_
+        white = solve_triangular(
+            self._factor, centred.T, lower=True, overwrite_b=True, check_finite=False
+        )
         return np.einsum("ij,ij->j", white, white), log_roots

@@ -38,6 +38,12 @@ class FirstStage:
             X, self.unknown = self._choose_with_gaps(X)
         else:
             self._choose(X, X)
+        low, high = self.base.scale.min(), self.base.scale.max()
+        if not _LOWEST < low <= high < _HIGHEST:
+            raise ValueError(
+                f"X has columns whose spreads run from {low:.0e} to {high:.0e}; "
+                f"rescale them to between {_LOWEST} and {_HIGHEST}."
+            )
         self.location[self.varying] = self.base.location
         self.heavy_tails = self.long_rows and bases.heavy_columns(self.sample.Y)
         if kind != "auto" and self.contradiction:
@@ -119,12 +125,6 @@ class FirstStage:
         """Fit the base, and say whether a robust one is needed and passes its tests."""
         ddof = self.centred and self.kind != "sample"
         self.base = self.sample = bases.sample_base(filled, ddof, self.centred)
-        low, high = self.sample.scale.min(), self.sample.scale.max()
-        if not _LOWEST < low <= high < _HIGHEST:
-            raise ValueError(
-                f"X has columns whose spreads run from {low:.0e} to {high:.0e}; "
-                f"rescale them to between {_LOWEST} and {_HIGHEST}."
-            )
         self.long_rows, self.contradiction = bases.long_rows(self.sample.Y), None
         if self.kind == "sample" or (self.kind == "auto" and not self.long_rows):
             return False
@@ -141,14 +141,12 @@ class FirstStage:
         from srclib.covariance.gaps import complete  # which loads Numba
 
         filled = np.where(np.isnan(X), np.nanmedian(X, axis=0) * self.centred, X)
-        if self._choose(filled, X):
+        robust, plain = self._choose(filled, X), self.sample
+        if robust:
             filled, unknown = complete(X, self.base, self.centred)
             if self._choose(filled, X):
                 return filled, unknown
-            filled = np.where(np.isnan(X), self.sample.location, X)
-        filled, unknown = complete(
-            X, bases.sample_base(filled, 0, self.centred), self.centred
-        )
+        filled, unknown = complete(X, plain, self.centred)
         self._choose(filled, X)
         return filled, unknown
 

@@ -14,6 +14,7 @@ from srclib._core.compiled import compiled
 from srclib._core.linalg import condition_on_factors, mirror_lower
 from srclib.covariance import structured
 from srclib.covariance.bases import Base, unit_columns
+from srclib.covariance.centre import LONGEST
 from srclib.covariance.nonlinear import Spectrum
 
 # The steps end when the gaps' variances move by this share of their sampling error.
@@ -143,7 +144,7 @@ def complete(X: Array, start: Base, centred: bool) -> tuple[Array, Array]:
     variances = n / counts - 1
     unknown = variances if wide else np.diag(variances)
     for _ in range(_MOST_STEPS):
-        Z = (X - location) / scale
+        Z = np.clip((X - location) / scale, -LONGEST, LONGEST)
         if wide:
             split = structured.split_factors(spectrum, count)
             Z, unknown, squares = _condition_wide(
@@ -159,7 +160,8 @@ def complete(X: Array, start: Base, centred: bool) -> tuple[Array, Array]:
         weights = np.ones(n)
         if robust:  # the weighted cells keep the model's size, which `unknown` has
             weights = (_WEIGHT_FREEDOM + cells) / (_WEIGHT_FREEDOM + squares)
-            weights *= cells.sum() / (weights @ np.einsum("ij,ij->i", Z, Z * ~missing))
+            seen = np.einsum("ij,ij->i", Z, Z * ~missing)
+            weights *= counts @ (1 + variances) / (weights @ seen)
         shift = weights @ Z / weights.sum() * centred
         Y, lengths = unit_columns(
             (Z - shift) * np.sqrt(weights / (n - centred))[:, None]

@@ -3,6 +3,7 @@
 Held-out rows weigh structured estimates of the correlations against a dense one.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from srclib.covariance.nonlinear import Spectrum
 from srclib.covariance.structured import mix, repair, split_factors, threshold_residual
 
 # The blends tried: a share of the dense estimate, and a share of the identity within
-# that, in units of 1/n. The last two are for tables of a few dozen rows.
+# that, in units of 1/n. Without the last two, tables of a few rows lose to linear
+# shrinkage.
 _BLENDS = [(0, 0), (0.25, 0), (0.5, 0), (0.75, 0), (1, 0), (0.75, 4), (1, 4)]
 # The log odds on dense against structured before any row is seen. The structure was
 # picked with the held-out rows in view, so their verdict flatters it.
@@ -44,9 +46,6 @@ _NEARLY = 1.5
 _CONSTANT_SCALE = 1e-4
 
 
-Blend = tuple[float, float]
-
-
 class Options(NamedTuple):
     """What the user has fixed; None is left to the data."""
 
@@ -56,23 +55,10 @@ class Options(NamedTuple):
     share: float | None
 
 
-class Structure(NamedTuple):
-    """The settings of a factors-plus-sparse estimate."""
-
-    n_factors: int
-    threshold: float
-    rule: str
-
-
-class SecondStage(NamedTuple):
-    """The estimate and its parts, for all the columns and in their units."""
-
-    covariance: Array
-    factors: Array
-    sparse_part: sparse.csr_array
-    structure: Structure
-    share: float
-    cautions: list[str]
+#: A count of factors, a threshold and a rule.
+Structure = tuple[int, float, str]
+#: A structure, the dense estimate's share, and the identity's share within that.
+Choice = tuple[Structure, float, float]
 
 
 def folds(Y: Array) -> Iterator[np.ndarray]:
@@ -104,119 +90,101 @@ class _Fold:
         train -= centre
         rows = Y[held] - centre
         self.rows, self.noisier = rows[rows.any(axis=1)], (len(Y) / len(train)) ** 0.5
-        self.spectrum = Spectrum(unit_columns(train)[0], centred)
-        self.dense = (
-            self.spectrum.rescaled() if Y.shape[1] <= _SMALL else self.spectrum
-        ).root()
+        self.spectrum = spectrum = Spectrum(unit_columns(train)[0], centred)
+        self.dense = (spectrum.rescaled() if Y.shape[1] <= _SMALL else spectrum).root()
 
-    def losses(self, structure: Structure, blends: list[Blend]) -> Iterator[Array]:
+    def losses(self, structure: Structure, blends: list) -> Iterator[Array]:
         """Yield, for each blend, minus the log-likelihood of each row's direction."""
         m, t, rule = structure
         split = split_factors(self.spectrum, m)
         T = threshold_residual(split, t * self.noisier, rule)
         if len(T) <= _SMALL:
             repair(T, split.rest)
-        potrf, trsm = get_lapack_funcs("potrf", [T]), get_blas_funcs("trsm", [T])
         for blend in blends:
-            root = mix(T.copy("F"), split, self.dense, *blend)
-            if potrf(root, lower=1, overwrite_a=1, clean=0)[1]:  # not positive definite
-                losses = np.full(len(self.rows), 1e12)
-            else:
-                white = trsm(1, root, self.rows.T, lower=1)
-                squares = np.einsum("ij,ij->j", white, white, dtype=float)
-                losses = len(T) / 2 * np.log(squares)
-                losses += np.log(root.diagonal(), dtype=float).sum()
-            del root
-            yield losses
+            yield _angular_losses(
+                mix(T.copy("F"), split, self.dense, *blend), self.rows
+            )
 
 
-def _z_score(differences: Array) -> Array:
-    spread = np.maximum(differences.std(axis=-1, ddof=1), 1e-9)
-    return differences.mean(axis=-1) / spread * np.sqrt(differences.shape[-1])
+def _angular_losses(matrix: Array, rows: Array) -> Array:
+    potrf, trsm = get_lapack_funcs("potrf", [matrix]), get_blas_funcs("trsm", [matrix])
+    root, failed = potrf(matrix, lower=1, overwrite_a=1, clean=0)
+    if failed:
+        return np.full(len(rows), 1e12)  # not positive definite
+    squares = np.square(trsm(1, root, rows.T, lower=1), dtype=float).sum(axis=0)
+    return np.log(root.diagonal(), dtype=float).sum() + len(root) / 2 * np.log(squares)
+
+
+def _behind(losses: Array, table: list[Array]) -> Array:
+    """Return by how many standard errors the rows' `losses` trail the table's best."""
+    gaps = losses - min(table, key=np.add.reduce)
+    spread = np.maximum(gaps.std(axis=-1, ddof=1), 1e-9)
+    return gaps.mean(axis=-1) / spread * np.sqrt(gaps.shape[-1])
 
 
 def _choose_blend(
-    Y: Array, splits: list[_Fold], structures: list[Structure]
-) -> tuple[Structure, float, float]:
+    spectrum: Spectrum, dtype: Any, structures: list[Structure]
+) -> Choice:
     """Average the blends, each weighted by how well held-out rows allow it to be best.
 
     A blend z standard errors behind the leader has the weight exp(-z^2/2), which is
     steadier in a small table than the leader alone.
     """
-    n, p = Y.shape
+    (n, p), Y = spectrum.Y.shape, spectrum.Y.astype(dtype, copy=False)
+    splits = [_Fold(Y, held, spectrum.centred) for held in folds(spectrum.Y)]
     blends = [(s, min(r / n, 1 / 2)) for s, r in _BLENDS if p <= _SMALL or not r]
-    if sum(len(fold.rows) for fold in splits) < 2:
-        return structures[0], *_average(blends, np.zeros(len(blends)))[1:]
     tried, table = [], list[Array]()
     for k in reversed(range(len(structures))):
-        found = zip(
-            *(fold.losses(structures[k], blends) for fold in splits), strict=True
-        )
-        for blend, parts in zip(blends, found, strict=True):
-            losses = np.concatenate(parts)
-            rising = any(blend) and losses.sum() > table[-1].sum()
-            tried.append((k, blend))
-            table.append(losses)
-            if rising and _z_score(losses - min(table, key=np.sum)) > _CLEAR:
+        found = [fold.losses(structures[k], blends) for fold in splits]
+        for share, ridge in blends:
+            losses = np.concatenate([[], *map(next, found)])
+            table.append(losses if len(losses) > 1 else np.zeros(2))  # no verdict
+            tried.append((k, share, ridge))
+            rising = share and table[-1].sum() > table[-2].sum()
+            if rising and _behind(table[-1], table) > _CLEAR:
                 break  # the later blends would have no weight
-    which, blends = map(list, zip(*tried, strict=True))
-    weights, share, ridge = _average(
-        blends, _z_score(np.array(table) - min(table, key=np.sum))
-    )
-    # A tie goes to the fewer factors, whatever the rounding.
-    return structures[np.bincount(which, weights).round(4).argmax()], share, ridge
-
-
-def _average(blends: list[Blend], behind: Array) -> tuple[Array, float, float]:
-    """Return the blends' weights, and their average."""
-    shares, ridges = np.transpose(blends)
-    weights = np.exp(_DENSE_ODDS * shares - behind**2 / 2)
+    which, shares, ridges = np.transpose(tried)
+    weights = np.exp(_DENSE_ODDS * shares - _behind(np.array(table), table) ** 2 / 2)
     weights /= weights.sum()
+    # A tie goes to the fewer factors, whatever the rounding.
+    structure = structures[np.bincount(which.astype(int), weights).round(4).argmax()]
     if (share := float(weights @ shares)) < 0.01:  # not worth a dense estimate
-        return weights, 0.0, 0.0
-    return weights, min(share, 1.0), float(weights @ (shares * ridges)) / share
+        return structure, 0.0, 0.0
+    return structure, min(share, 1.0), float(weights @ (shares * ridges)) / share
 
 
-def _choose(
-    spectrum: Spectrum, dtype: type, options: Options
-) -> tuple[Structure, float, float]:
-    """Return a structure, the dense estimate's share, and the identity's within it."""
-    Y, (count, t, rule, share) = spectrum.Y, options
-    split = split_factors(
-        spectrum, structured.factors_needed(spectrum) if count is None else count
-    )
+def _choose(spectrum: Spectrum, dtype: Any, options: Options) -> Choice:
+    (n, p), (count, t, rule, share) = spectrum.Y.shape, options
+    m = structured.factors_needed(spectrum) if count is None else count
+    split = split_factors(spectrum, m)
     m = len(split.loadings)
     first_rule = rule or ("scad" if m else "hard")
     if t is not None:
-        return Structure(m, t, first_rule), share or 0.0, 0.0
+        return (m, t, first_rule), share or 0.0, 0.0
     noise = structured.correlation_noise(split.rest, m + 1)
     t, risk = structured.choose_threshold(split.rest, noise, first_rule)
-    structures = [Structure(m, t, first_rule)]
+    structures = [(m, t, first_rule)]
     if share is not None:
         return structures[0], share, 0.0
-    if not m and noise**2 * (len(Y) - 1) < _EVEN:
-        # A sparse matrix that beats the dense one is left so: a blend would help its
-        # inverse a little, and raise its spectral error.
-        rival = spectrum.squared_error(noise)
-        if risk < rival and spectrum.variances[-1] > _COLLINEAR:
-            return structures[0], 0.0, 0.0
-        if risk < _NEARLY * rival:
-            count = 0
-    if count is None and (most := structured.factors_above_noise(spectrum)) > m:
+    comparable = not m and noise**2 * (n - 1) < _EVEN
+    dense_risk = spectrum.squared_error(noise) if comparable else -np.inf
+    # A plainly sparse matrix is left so: a blend would help its inverse a little, and
+    # raise its spectral error. A lead L has a standard error of about noise √(8L).
+    clear = dense_risk - risk > 8 * (_CLEAR * noise) ** 2
+    if clear and spectrum.variances[-1] > _COLLINEAR:
+        return structures[0], 0.0, 0.0
+    most = structured.factors_above_noise(spectrum)
+    if count is None and most > m and risk > _NEARLY * dense_risk:
         # After Fan, Liao and Mincheva: a soft threshold above most of the noise.
-        split = split_factors(spectrum, most)
-        t = structured.correlation_noise(split.rest, most + 1) * np.sqrt(
-            np.log(Y.shape[1])
-        )
-        structures.append(Structure(most, float(t), rule or "soft"))
-    rounded: Array = Y.astype(dtype, copy=False)
-    splits = [_Fold(rounded, held, spectrum.centred) for held in folds(Y)]
-    return _choose_blend(Y, splits, structures)
+        rest = split_factors(spectrum, most).rest
+        t = structured.correlation_noise(rest, most + 1) * math.sqrt(math.log(p))
+        structures.append((most, t, rule or "soft"))
+    return _choose_blend(spectrum, dtype, structures)
 
 
-def second_stage(stage: FirstStage, options: Options) -> SecondStage:
-    """Regularize the base, and put back the constant columns."""
-    Y, centred, varying = stage.base.Y, stage.centred, stage.varying
+def second_stage(stage: FirstStage, options: Options) -> tuple[dict[str, Any], str]:
+    """Return the estimator's attributes that need a matrix, and any warning."""
+    Y, centred, units = stage.base.Y, stage.centred, stage.base.scale
     if centred and stage.base.kind != "sample":
         # Leaving a row out must allow for the centre; the formula knows only the mean.
         centred = bool(np.ptp(Y, axis=0).max() > 1e-9)
@@ -224,68 +192,64 @@ def second_stage(stage: FirstStage, options: Options) -> SecondStage:
     spectrum = Spectrum(Y, centred)
     # Single precision halves the time of the folds and of the repair.
     single = max(Y.shape) > _SMALL and spectrum.values[-1] > 1e-5 * spectrum.values[0]
-    dtype: Any = np.float32 if single else np.float64
-    structure, share, ridge = _choose(spectrum, dtype, options)
+    dtype = np.float32 if single else np.float64
+    (m, t, rule), share, ridge = _choose(spectrum, dtype, options)
 
-    scale = np.full(len(varying), _CONSTANT_SCALE * stage.base.scale.min())
-    scale[varying] = stage.base.scale
-    split = split_factors(spectrum, structure.n_factors)
-    T = threshold_residual(split, structure.threshold, structure.rule)
-    deviations = scale.copy()
-    deviations[varying] *= split.scale
-    sparse_part = _sparse_covariance(T, varying, deviations)
-    # Groups that no entry links are repaired apart, which can take seconds for hours.
-    labels = connected_components(sparse_part, connection="strong")[1][varying]
-    sizes, rest = np.bincount(labels), split.rest.astype(dtype, copy=False)
+    split = split_factors(spectrum, m)
+    T = threshold_residual(split, t, rule)
+    part = _sparse_covariance(T, split.scale * units)
+    _repair_groups(T, part, split.rest.astype(dtype, copy=False))
+    mix(T, split, spectrum.rescaled().root() if share else Y[:0], share, ridge)
+    if (unknown := stage.unknown) is not None:
+        T += np.tril(unknown) if unknown.ndim == 2 else np.diag(unknown)
+    T *= units
+    T *= units[:, None]
+    covariance = mirror_lower(T)
+    if not stage.varying.all():
+        tiny = sparse.diags_array(~stage.varying * (_CONSTANT_SCALE * units.min()) ** 2)
+        pick = sparse.eye_array(len(stage.varying), format="csr")[:, stage.varying]
+        part, covariance = pick @ part @ pick.T + tiny, tiny.toarray()
+        covariance[np.ix_(stage.varying, stage.varying)] = T
+    return {
+        "covariance_": covariance,
+        "scale_": np.sqrt(covariance.diagonal()),
+        "factors_": stage.in_data_units(split.loadings),
+        "sparse_part_": part,
+        "n_factors_": m,
+        "threshold_": t,
+        "rule_": rule,
+        "shrinkage_": share,
+    }, _deficient_rank(spectrum, stage.names)
+
+
+def _sparse_covariance(T: Array, deviations: Array) -> sparse.csr_array:
+    i, j = np.divmod(np.flatnonzero(T.T != 0).astype(np.int32), len(T))
+    entries = T[j, i] * deviations[i] * deviations[j] / (1 + (i == j))
+    half = sparse.csr_array((entries, (i, j)), T.shape)
+    del entries, i, j
+    return half + half.T
+
+
+def _repair_groups(T: Array, links: sparse.csr_array, rest: Array) -> None:
+    """Repair apart the groups that no entry links; small ones take no time."""
+    labels = connected_components(links, connection="strong")[1]
+    sizes = np.bincount(labels)
     if 2 * sizes.max() > len(T):  # a copy of that block would cost a matrix
         repair(T, rest)
-    else:
-        for label in np.flatnonzero(sizes > 1):
-            block = np.ix_(labels == label, labels == label)
-            T[block] = repair(np.asfortranarray(T[block]), rest[:, labels == label])
-    mix(T, split, spectrum.rescaled().root() if share else Y[:0], share, ridge)
-    if stage.unknown is not None:
-        T += (
-            np.tril(stage.unknown)
-            if stage.unknown.ndim == 2
-            else np.diag(stage.unknown)
-        )
-    T *= stage.base.scale
-    T *= stage.base.scale[:, None]
-    matrix = mirror_lower(T)
-    if not varying.all():
-        matrix, inner = np.diag(scale**2), matrix
-        matrix[np.ix_(varying, varying)] = inner
-    factors = stage.in_data_units(split.loadings)
-    cautions = list(_deficient_rank(spectrum, stage.names))
-    return SecondStage(matrix, factors, sparse_part, structure, share, cautions)
+        return
+    for label in np.flatnonzero(sizes > 1):
+        block = np.ix_(members := labels == label, members)
+        T[block] = repair(T[block], rest[:, members])
 
 
-def _sparse_covariance(
-    T: Array, varying: np.ndarray, deviations: Array
-) -> sparse.csr_array:
-    """Store the nonzero covariances, with the constant columns put back."""
-    p, positions = len(varying), np.flatnonzero(varying).astype(np.int32)
-    places = np.flatnonzero(T.T != 0)
-    i, j = positions[places // len(T)], positions[places % len(T)]
-    entries = T.T.take(places) * deviations[i] * deviations[j] / (1 + (i == j))
-    half = sparse.csr_array(
-        (entries, j, i.searchsorted(np.arange(p + 1)).astype(j.dtype)), (p, p)
-    )
-    del places, i
-    part = half + half.T
-    return (
-        part if varying.all() else part + sparse.diags_array(~varying * deviations**2)
-    )
-
-
-def _deficient_rank(spectrum: Spectrum, names: np.ndarray) -> Iterator[str]:
+def _deficient_rank(spectrum: Spectrum, names: np.ndarray) -> str:
     """Say so if the columns are linearly dependent, and not for want of rows."""
     rank, (n, p) = len(spectrum.values), spectrum.Y.shape
-    if rank < min(n - 1, p) and rank < len(np.unique(spectrum.Y, axis=0)) - 1:
-        involved = np.square(spectrum.vectors()).sum(axis=1) < 1 - 1e-6
-        yield (
-            f"X has deficient rank, {rank} for {p} varying columns: an exact linear "
-            f"relation holds among column(s) {name_columns(names[involved].tolist())}. "
-            "Its variance is set just above zero, so the inverse is unreliable."
-        )
+    if rank >= min(n - 1, p) or rank >= len(np.unique(spectrum.Y, axis=0)) - 1:
+        return ""
+    involved = np.square(spectrum.vectors()).sum(axis=1) < 1 - 1e-6
+    return (
+        f"X has deficient rank, {rank} for {p} varying columns: an exact linear "
+        f"relation holds among column(s) {name_columns(names[involved].tolist())}. "
+        "Its variance is set just above zero, so the inverse is unreliable."
+    )

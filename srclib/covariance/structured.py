@@ -164,9 +164,10 @@ def estimated_risk(Y: Array, noise: float, rule: str) -> tuple[Array, Array]:
         counts += 2 * np.bincount(sizes.ravel(), minlength=bins + 1)
     counts[0] -= counts.sum() - p * (p - 1)  # the strips' zeros
     counts = gaussian_filter1d(counts, _BLUR / _BIN)
-    edges = width * np.arange(np.flatnonzero(counts).max(initial=0) + 2)
+    grid = np.linspace(0, width * (bins + 1), bins + 2)
+    edges = grid[: np.flatnonzero(counts).max(initial=0) + 2]
     middles = edges[1:] - width / 2
-    t = np.linspace(0, _HIGHEST * noise, round(_HIGHEST / _BIN) + 1)[:, None]
+    t = grid[: round(_HIGHEST / _BIN) + 1, None]
     slopes = np.diff(shrink(edges, t, rule)) / width
     variances = noise**2 * (np.maximum(1 - middles**2, 0) + _BLUR**2)
     terms = (shrink(middles, t, rule) - middles) ** 2 + variances * (2 * slopes - 1)
@@ -214,7 +215,8 @@ def repair(T: Array, rest: Array) -> Array:
     # The nearest eigenvalues that reach their floors and have the same sum.
     vectors *= np.sqrt(floors + project_simplex(values - floors, len(T) - floors.sum()))
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
-    T[:] = get_blas_funcs("syrk", [vectors])(1, vectors, lower=1)
+    syrk, room = get_blas_funcs("syrk", [vectors]), T if driver == "evr" else None
+    T[:] = syrk(1, vectors, c=room, lower=1, overwrite_c=1)
     return T
 
 

@@ -150,3 +150,19 @@ def test_nearly_constant_and_nearly_collinear_columns():
         return X
 
     assert mean_excess_loss(draw, 40, 15) < 0
+
+
+def test_a_sum_of_many_columns_is_not_thresholded_away():
+    X = np.random.default_rng(0).standard_normal((1000, 31))
+    X[:, 30] = X[:, :30].sum(axis=1) + 0.1 * X[:, 30]
+    weights = np.append(np.ones(30), -1)
+    variance = weights @ SparseCovariance().fit(X).covariance_ @ weights
+    assert 1 / 2 < variance / 0.1**2 < 2
+
+
+def test_one_column_outside_the_model_is_found_among_many():
+    X = sample_elliptical(4000, ar1_shape(100), student_radial(6), random_state=0)
+    X[:, 7] = np.random.default_rng(1).standard_normal(4000)
+    model = SparseCovariance()
+    model.fit_root(X)
+    assert "variances differ" in model.base_reason_ and model.base_reason_[-2] == "7"

@@ -223,14 +223,18 @@ def test_the_root_forms_no_matrix_until_one_is_read():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("common", [0, 1])
-def test_memory_stays_within_three_matrices(common):
-    X = sample_elliptical(40, ar1_shape(1200) + common, random_state=0)
+@pytest.mark.parametrize(
+    ("n", "common", "twin"), [(40, 0, 1), (40, 1, 1), (60, 0, 1e-4)]
+)
+def test_memory_stays_within_three_matrices(n, common, twin):
+    X = sample_elliptical(n, ar1_shape(1200) + common, random_state=0)
+    X[1] = (1 - twin) * X[0] + twin * X[1]  # a near copy calls for double precision
     tracemalloc.start()
-    SparseCovariance().fit(X)
+    model = SparseCovariance().fit(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * 8 * 1200**2
+    assert np.linalg.eigvalsh(model.covariance_)[0] > 0
 
 
 @pytest.mark.slow

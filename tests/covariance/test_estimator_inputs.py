@@ -160,6 +160,15 @@ def test_with_the_filter_one_wild_cell_or_row_changes_little(X):
         assert relative_error(estimate, covariance(X)) < 0.25
 
 
+@pytest.mark.filterwarnings("ignore:A few cells")
+@pytest.mark.parametrize("gap", [0, np.nan])
+def test_tyler_is_not_upset_by_a_row_whose_squares_overflow(gap):
+    spoiled = BANDED.copy()
+    spoiled[3] *= 1e170
+    spoiled[2:5, 0] += gap
+    assert relative_error(covariance(spoiled), covariance(BANDED)) < 0.25
+
+
 @pytest.mark.parametrize(
     ("base", "effect"), [("auto", "includes"), ("tyler", "discounts")]
 )

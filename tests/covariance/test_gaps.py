@@ -1,5 +1,7 @@
 """SparseCovariance on tables with missing cells."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from scipy.stats import multivariate_normal
 from skfolio.optimization import MeanRisk
 from skfolio.prior import EmpiricalPrior
 
-from srclib import SparseCovariance
+from srclib import SparseCovariance, read_table
 from srclib.covariance.gaps import _condition_wide, condition
 from srclib.metrics import relative_error
 from srclib.models import ar1_shape, sample_elliptical
@@ -111,3 +113,18 @@ def test_skfolio_takes_gaps_and_leaves_a_constant_asset_out():
         model = MeanRisk(prior_estimator=prior).fit(frame.dropna().assign(halted=0.0))
     assert any("'halted' are constant" in str(item.message) for item in caught)
     assert model.weights_[-1] == 0 and model.weights_.sum() == pytest.approx(1)
+
+
+def test_the_steps_settle_on_a_wide_panel_of_stocks():
+    path = Path(__file__).parents[2] / "chapters/data/sp500_2003_prices.csv.gz"
+    returns = read_table(path, returns="log").to_numpy()[:120, :150]
+    returns = np.where(np.abs(returns) > 0.4, 0, returns)  # splits
+    whole, part = (SparseCovariance().fit(X) for X in (returns, hidden(returns)))
+    assert np.median(part.scale_ / whole.scale_) == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("radial", ["gaussian", "laplace"])
+def test_half_hidden_keeps_the_variances(radial):
+    X = sample_elliptical(200, ar1_shape(30), radial, random_state=0)
+    whole, part = (SparseCovariance().fit(rows) for rows in (X, hidden(X, 0.5)))
+    assert np.mean(part.scale_ / whole.scale_) == pytest.approx(1, abs=0.07)

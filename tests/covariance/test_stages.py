@@ -108,6 +108,7 @@ def test_estimated_risk_follows_the_true_error(rule):
         [np.sum((threshold(R, t, rule) - shape) ** 2) for t in thresholds]
     )
     assert_allclose(risks, errors, rtol=0.35)
+    assert np.count_nonzero(np.diff(np.sign(np.diff(risks)))) == 1
     chosen = np.searchsorted(thresholds, choose_threshold(Y, noise, rule)[0])
     assert errors[chosen] < 1.2 * errors.min()
 
