@@ -28,6 +28,23 @@ def name_columns(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def refuse_text(frame: Any, name: str = "X") -> None:
+    """Name the columns of a DataFrame that cannot be read as numbers."""
+    if all(dtype.kind in "fiubc" for dtype in set(frame.dtypes)):
+        return
+    wrong = []
+    for title, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+        try:
+            column.dropna().astype(float)
+        except (TypeError, ValueError):
+            wrong.append(title)
+    if wrong:
+        raise ValueError(
+            f"{name} has text or dates in column(s) {name_columns(wrong)}. Drop them, "
+            "or make them the index."
+        )
+
+
 def check_matrix(X: Any, *, name: str = "X", min_rows: int = 2) -> Array:
     """Return `X` as a dense float64 matrix, without a copy where possible.
 
@@ -37,6 +54,8 @@ def check_matrix(X: Any, *, name: str = "X", min_rows: int = 2) -> Array:
         raise ValueError(f"{name} is sparse; pass {name}.toarray() to this function.")
     if hasattr(X, "var_names"):
         raise ValueError(f"{name} is an AnnData; pass {name}.to_df() to this function.")
+    if hasattr(X, "select_dtypes"):
+        refuse_text(X, name)
     values = np.asarray(X)
     if values.dtype.kind == "c":
         raise ValueError(f"{name} is complex; only real data are supported.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from srclib._core.checks import Array, name_columns
+from srclib._core.checks import Array, name_columns, refuse_text
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ def unwrap(X: Any) -> tuple[Any, Any, Any]:
         return np.ma.filled(X.astype(float), np.nan), None, None
     if not hasattr(X, "iloc") or X.ndim != 2:
         return X, None, None
+    refuse_text(X)
     if any(kind == np.dtype(object) for kind in set(X.dtypes)):
         X = X.mask(X.isna(), np.nan)  # pd.NA among objects has no float
     return X, X.index, X.columns

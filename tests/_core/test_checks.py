@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
+import srclib
 from srclib._core import checks
 
 
@@ -109,3 +110,19 @@ def test_a_convergence_warning_points_at_the_solvers_caller():
         solver()
     assert caught[0].lineno > solver.__code__.co_firstlineno + 1
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: srclib.SparsePCA().fit(X),
+        lambda X: srclib.SparseCovariance().fit(X),
+        lambda X: srclib.sparse_correlation(X, 0.5),
+        lambda X: srclib.find_outliers(X),
+    ],
+)
+def test_columns_of_text_and_dates_are_named(call):
+    X = pd.DataFrame(np.random.default_rng(0).standard_normal((30, 3)), None, [*"abc"])
+    X = X.assign(kind="tumour", day=pd.Timestamp(2020, 1, 1), c=X.c.astype(object))
+    with pytest.raises(ValueError, match=r"column\(s\) 'kind', 'day'\. Drop"):
+        call(X)
