@@ -157,6 +157,9 @@ class FirstStage:
         robust, squares = self.base.kind != "sample", np.square(self.sample.Y)
         share = _DISCOUNTED if robust else _DECIDING
         suspects = _FEW_CELLS * squares.max(axis=0) > share
+        suspects[suspects] = (
+            np.sort(squares.T[suspects])[:, -_FEW_CELLS:].sum(1) > share
+        )
         if robust and suspects.any():
             # Mostly a whole row is long, and the search for wild cells can be skipped.
             tops = np.unique(squares[:, suspects].argmax(axis=0))
