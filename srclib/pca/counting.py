@@ -1,7 +1,8 @@
 """How many components stand above the noise, whatever its variances and shapes."""
 
 import math
-from functools import reduce
+from collections.abc import Iterator
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -9,43 +10,62 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from srclib._core.checks import Array
+from srclib._core.compiled import compiled
 from srclib._core.inputs import Input
+from srclib._core.linalg import Indices
 from srclib._core.operator import Covariance, copy_by_columns
-from srclib.pca.choices import choose_sparsity, prices
+from srclib.pca.choices import _settle, prices
 from srclib.pca.preparation import from_data
 from srclib.pca.search import PRODUCTS, Searcher
+from srclib.pca.search.power import best_on, largest_entries, truncated_power
 
 # The 99% point of the Tracy-Widom law for real data.
 _TRACY_WIDOM = 2.02
-
-
-def _score_in_place(values: Array, zeros: int) -> None:
-    """Replace each value by the mean of a standard normal over its share of the ranks.
-
-    So many `zeros` are not stored; the scores are shifted to leave them at 0.
-    """
-    seen = ~np.isnan(values)
-    _, places, counts = np.unique(
-        np.append(values[seen], 0), return_inverse=True, return_counts=True
-    )
-    counts[places[-1]] += zeros - 1
-    quantiles = ndtri(np.append(0, counts.cumsum()) / counts.sum())
-    masses = -np.diff(np.exp(-(quantiles**2) / 2)) / math.sqrt(2 * math.pi)
-    scores = masses * counts.sum() / np.maximum(counts, 1)
-    values[seen] = scores[places[:-1]] - scores[places[-1]]
+# The starts of the search for a weak block, and the multiplications spent on choosing
+# them: a few seconds.
+_STARTS, _PRODUCT_LIMIT = 128, 2**37
 
 
 def _normal_scores(X: Any) -> Any:
-    """Return the normal scores of each column; sparse data stay sparse."""
+    """Replace each value by the mean of a standard normal over its share of the ranks.
+
+    The scores of sparse data are shifted to leave the zeros as they are.
+    """
+
+    @cache
+    def integrals(n: int) -> Array:
+        return -n * np.exp(-(ndtri(np.arange(n + 1) / n) ** 2) / 2) / math.tau**0.5
+
     if sparse.issparse(X):
         X = copy_by_columns(X)
+        X.eliminate_zeros()
         columns = np.split(X.data, X.indptr[1:-1])
     else:
         X = np.array(X, dtype=float, order="F")
         columns = list(X.T)
     for column in columns:
-        _score_in_place(column, X.shape[0] - len(column))
+        order, zeros = column.argsort(), X.shape[0] - len(column)
+        order = order[: len(order) - np.count_nonzero(np.isnan(column))]
+        _score_ties(column, order, zeros, integrals(len(order) + zeros))
     return X
+
+
+@compiled
+def _score_ties(column: Array, order: Indices, zeros: int, integrals: Array) -> None:
+    """Score each run of equal values in place; so many `zeros` are not stored."""
+    shift, negatives = 0.0, 0
+    if zeros:
+        for i in order:
+            negatives += column[i] < 0
+        shift = (integrals[negatives + zeros] - integrals[negatives]) / zeros
+    start = 0
+    for stop in range(1, len(order) + 1):
+        if stop == len(order) or column[order[stop]] != column[order[start]]:
+            skip = zeros if start >= negatives else 0
+            mean = (integrals[stop + skip] - integrals[start + skip]) / (stop - start)
+            for i in range(start, stop):
+                column[order[i]] = mean - shift
+            start = stop
 
 
 def _stands_out(S: Covariance, v: Array, sizes: Array, untied: Array) -> bool:
@@ -61,11 +81,12 @@ def _stands_out(S: Covariance, v: Array, sizes: Array, untied: Array) -> bool:
     if len(v) == 1 or n <= 2:
         return False
     # Breaking the ties at random would keep this share of the correlations.
-    share, part = untied[support] @ v**2, S.restricted(support)
+    share = untied[support] @ v**2
     roots = math.sqrt(n) + math.sqrt(p)
     edge = (roots**2 + _TRACY_WIDOM * roots * (n**-0.5 + p**-0.5) ** (1 / 3)) / n
-    if 1 + share * (v @ (part @ v) - 1) > edge:
+    if 1 + share * (v @ (S.restricted(support) @ v) - 1) > edge:
         return True
+    v, part = v[:256], S.restricted(support[:256])  # more would pass the first test
     terms = v * (2 * np.tril(part.dense()) @ v - part.diagonal * v)
     values = 1 + share * np.maximum(terms.cumsum() / np.cumsum(v**2) - 1, 0)[1:]
     ks = np.arange(2, len(v) + 1)
@@ -87,6 +108,25 @@ def _unexplained(R: Covariance, V: Array) -> Array:
     return np.clip(R.diagonal - np.vecdot(shared, slopes[..., 0]), 1e-6, 1)
 
 
+def _candidates(S: Covariance, sizes: Array) -> Iterator[Array]:
+    """Yield a sparse version of PCA, what takes a search to find, and PCA itself."""
+    searcher, p = Searcher(S), len(S)
+    yield _settle(searcher, sizes, searcher.leading()).vector
+    # The variances are alike, so start where the correlations have the longest tail.
+    # On weak blocks that finds as many as `Searcher.run`, in a fifth of the time.
+    A, tails = searcher.signal, np.zeros(p)
+    affordable = max(_PRODUCT_LIMIT // max(A.S.product_cost, 1), _STARTS)
+    columns = np.argsort(-S.diagonal, kind="stable")[:affordable]
+    for strip in np.array_split(columns, 1 + len(columns) // _STARTS):
+        squares = np.square(A.rows(strip))
+        tails[strip] = np.vecdot(squares, squares)
+    starts = A.rows(largest_entries(tails, min(_STARTS, p)))
+    # Efficient methods find weak spikes with up to about sqrt(n) variables.
+    k = max(min(math.isqrt(round(sizes.mean())), p // 2), 2)
+    yield best_on(S, truncated_power(A, starts, k).best(1).supports[0]).vector
+    yield S.eigenpairs(1)[1][:, 0]
+
+
 def count_components(
     S: Covariance, sizes: Array, n: float, most: float, untied: Array | float = 1
 ) -> int:
@@ -98,8 +138,10 @@ def count_components(
     R, p = S.scaled(S.diagonal**-0.5), len(S)
     rest, V, noise, used = R, np.empty((p, 0)), np.ones(p), np.zeros(p, bool)
     while (m := V.shape[1]) < min(sizes.max() - 1, p - 1, most):
-        v = choose_sparsity(Searcher(rest), sizes).vector
-        if not _stands_out(rest, v, sizes - m, np.broadcast_to(untied, p)):
+        for v in _candidates(rest, sizes):
+            if _stands_out(rest, v, sizes - m, np.broadcast_to(untied, p)):
+                break
+        else:
             break
         V = np.column_stack([V, v / np.sqrt(noise)])
         noise = _unexplained(R, V) * sizes / np.maximum(sizes - m - 1, 1)
@@ -121,6 +163,6 @@ def count_from_ranks(data: Input, most: int) -> int:
     bend a component that has little noise into several, so the data's count limits it.
     """
     scores = Input(_normal_scores(data.values), data.rows, data.columns)
-    prepared = from_data(scores, False, 16 * PRODUCTS)
+    prepared = from_data(scores, False, PRODUCTS)
     untied = np.minimum(prepared.S.diagonal, 1)
     return count_components(prepared.S, prepared.sizes, len(data.rows), most, untied)

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.stats import norm, truncnorm
 
 from srclib import SparseCovariance, SparsePCA, models
+from srclib.pca.counting import _normal_scores
 
 
 def planted(m, seed, heavy, n=200, p=100):
@@ -39,6 +41,20 @@ def test_a_spike_too_weak_for_the_top_eigenvalue_is_counted():
     X = models.sample_spiked(100, spike, 5, random_state=0)
     assert np.linalg.eigvalsh(np.corrcoef(X.T))[-1] < (1 + 6**0.5) ** 2 + 0.5
     assert SparsePCA("auto").fit(X).n_nonzero_.tolist() == [4]
+
+
+def test_a_dense_spike_is_counted_as_soon_as_the_top_eigenvalue_shows_it():
+    X = models.sample_spiked(100, np.full(400, 0.05), 5, random_state=0)
+    assert SparsePCA("auto", n_nonzero=1).fit(X).n_components_ == 1
+
+
+def test_normal_scores_are_the_means_of_a_normal_over_each_share_of_the_ranks():
+    X = np.array([[3, -1, 0, 0, 3, 7, 0, np.nan]]).T
+    edges = norm.ppf(np.array([0, 1, 4, 6, 7]) / 7)
+    means = truncnorm.mean(edges[:-1], edges[1:])[[2, 0, 1, 1, 2, 3, 1]]
+    np.testing.assert_allclose(_normal_scores(X)[:, 0], [*means, np.nan])
+    stored = _normal_scores(sparse.csr_array(X[:-1])).toarray()[:, 0]
+    np.testing.assert_allclose(stored, means - means[2])
 
 
 @pytest.mark.parametrize("options", [{}, {"orthogonal": True}, {"n_nonzero": 3}])
