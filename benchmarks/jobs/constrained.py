@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from benchmarks.inputs import genes, label, stock_returns
-from benchmarks.measure import Job
+from benchmarks.measure import HIGHER, Call, Job
 from srclib import SparsePCA, models
 from srclib._core.checks import Array
 
@@ -56,6 +57,39 @@ def _disjoint_power(X: Array, m: int, k: int, starts: int = _RESTARTS) -> Array:
     return V
 
 
+def _reassigned(X: Array, m: int, k: int) -> Array:
+    """Go on to share out the columns by bipartite matching, while that helps."""
+    X, V = X - X.mean(axis=0), _disjoint_power(X, m, k)
+    while True:
+        scores, better = X @ V.T, np.zeros_like(V)
+        shared = (scores.T @ X / np.linalg.norm(scores, axis=0)[:, None]) ** 2
+        taken = linear_sum_assignment(shared.repeat(k, axis=0), maximize=True)[1]
+        for v, support in zip(better, taken.reshape(m, k), strict=True):
+            v[support] = np.linalg.eigh(X[:, support].T @ X[:, support])[1][:, -1]
+        if _variance(X, better) < (1 + 1e-6) * _variance(X, V):
+            return V
+        V = better
+
+
+def _splitting(X: Array, m: int, k: int, starts: int) -> Array:
+    """Pull an orthonormal and a sparse copy together, so that supports can overlap."""
+    rng, S, ends = np.random.default_rng(0), np.cov(X.T), []
+    unit = np.sort(np.abs(S))[:, -k:].sum(axis=1).max()
+    for _ in range(starts):
+        V = sparse = S[rng.choice(len(S), m, replace=False)] / unit
+        multiplier = np.zeros_like(V)
+        for penalty in unit * np.geomspace(0.05, 1000, 150):
+            target = sparse + (V @ S - multiplier) / penalty
+            left, _, right = np.linalg.svd(target, full_matrices=False)
+            V = left @ right
+            sparse = V + multiplier / penalty
+            sparse *= np.abs(sparse) >= np.sort(np.abs(sparse))[:, [-k]]
+            multiplier += penalty * (V - sparse)
+        if np.allclose(sparse @ sparse.T, np.eye(m), atol=1e-4):
+            ends.append(sparse)
+    return max(ends, key=partial(_variance, X))
+
+
 def _ours(X: Array, m: int | str, k: int, **constraint: Any) -> Array:
     return SparsePCA(m, n_nonzero=k, max_nodes=0, **constraint).fit(X).components_
 
@@ -84,13 +118,20 @@ def jobs() -> Iterator[Job]:
         )
     for name, X in {"13 stocks": returns[:, :13], **inputs}.items():
         k = 3 if X.shape[1] < 100 else 20
+        peers: dict[str, Call] = {
+            "truncated power, disjoint supports": partial(_disjoint_power, X, 4, k),
+            "the same, then matching": partial(_reassigned, X, 4, k),
+        }
+        if k == 3:  # on the larger inputs it is slower and worse than both
+            peers["splitting, 16 starts"] = partial(_splitting, X, 4, k, 16)
         yield Job(
             "SparsePCA, orthogonal",
             f"{label(X, name)}, 4 components, k = {k}",
             partial(_ours, X, 4, k, orthogonal=True),
-            {"truncated power, disjoint supports": partial(_disjoint_power, X, 4, k)},
+            peers,
             partial(_variance, X),
             "total variance",
+            better=HIGHER,
         )
     for n, p in (100, 200), (500, 2000):
         spikes = np.kron(np.eye(3, p // 10), np.full(10, 10**-0.5))

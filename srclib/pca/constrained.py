@@ -5,33 +5,54 @@ certificate for a changed matrix. Chapter 15 derives both.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from srclib._core.checks import Array
-from srclib._core.linalg import Indices, fix_signs, top_eigenpairs
+from srclib._core.linalg import Array32, Indices, fix_signs, top_eigenpairs
 from srclib._core.operator import Covariance, DenseCovariance
 from srclib.pca.bounds import LARGEST_COPY, CertifiedComponent, certify
-from srclib.pca.search import search
-from srclib.pca.search.power import Direction, best_on, largest_entries
+from srclib.pca.search import Searcher
+from srclib.pca.search.power import (
+    CovarianceMinusNoise,
+    Direction,
+    best_on,
+    largest_entries,
+    truncated_power,
+)
 
-_POSITIVE_STARTS, _POSITIVE_STEPS = 64, 20
-# Entries of all the starts of the joint search, and its steps. Four times the work
-# gains about 0.2% of the trace where supports must overlap.
-_JOINT_ENTRIES, _JOINT_STEPS = 2**15, 150
-# Runs that are finished exactly.
-_FINALISTS = 8
+# Entries of all the starts of the joint search, and its steps. Twice the steps gain
+# under 0.1% of the trace, and half the entries can lose 0.5%.
+_JOINT_ENTRIES, _JOINT_STEPS = 2**15, 80
 # The largest inner product that counts as zero.
 _ORTHOGONAL = 1e-11
+_VALUE = attrgetter("value")
 
 
-def _keep_largest(vectors: Array, k: int) -> Array:
-    """Set all but the k largest entries in size of each row to zero."""
-    kept, positions = np.zeros_like(vectors), largest_entries(vectors, k)
-    np.put_along_axis(kept, positions, np.take_along_axis(vectors, positions, -1), -1)
-    return kept
+def _starts(
+    A: CovarianceMinusNoise, count: int, searcher: Searcher, among: Indices
+) -> Array32:
+    """Return `count` columns of `A`, and the best maxima that `searcher` has met.
+
+    `A` holds the variables `among` those of `searcher`.
+    """
+    starts = [A.rows(np.argsort(-A.diagonal, kind="stable")[:count])]
+    for runs in searcher._maxima.values():
+        kept = np.vecdot(np.isin(runs.supports, among), runs.loadings**2)
+        best = replace(runs, values=runs.values * kept**2).best(16)
+        starts.append(best.vectors(len(searcher.S))[:, among])
+    return np.vstack(starts)
+
+
+class _PositiveParts(CovarianceMinusNoise):
+    """Makes the truncated power iteration keep the k largest positive entries."""
+
+    def times_sparse(self, supports: Indices, loadings: Array32) -> Array32:
+        return np.maximum(super().times_sparse(supports, loadings), 0)
 
 
 def _best_positive_within(S: Covariance, support: Indices) -> Direction:
@@ -41,30 +62,23 @@ def _best_positive_within(S: Covariance, support: Indices) -> Direction:
     return found
 
 
-def _search_positive(S: Covariance, k: int, hint: Array) -> Direction:
-    """Run the truncated power iteration on positive parts, from many starts."""
-    columns = np.argsort(-S.diagonal, kind="stable")[:_POSITIVE_STARTS]
-    found = best_on(S, columns[:1])
-    images = np.vstack([hint, -hint, S.rows(columns)])
-    # Without this shift the iteration clings to the variables that it already holds.
-    noise = S.diagonal.min()
-    for _ in range(_POSITIVE_STEPS):
-        vectors = _keep_largest(np.maximum(images, 0), k)
-        vectors = vectors[vectors.any(axis=1)]
-        vectors /= vectors.max(axis=1, keepdims=True)
-        images = (S @ vectors.T).T - noise * vectors
-    values = np.vecdot(vectors, images) / np.vecdot(vectors, vectors)
-    supports = dict.fromkeys(
-        tuple(v.nonzero()[0]) for v in vectors[np.argsort(-values)]
+def _search_positive(searcher: Searcher, k: int, hint: Array) -> Direction:
+    """Climb from the positive and from the negative part of each start."""
+    S = searcher.S
+    A = _PositiveParts(S, S.diagonal.min())
+    starts = np.vstack(
+        [hint, _starts(A, 16, searcher, np.arange(len(S)))], dtype=np.float32
     )
-    for support in list(supports)[:_FINALISTS]:
-        other = _best_positive_within(S, np.array(support))
-        found = max(found, other, key=lambda direction: direction.value)
-    return found
+    parts = np.maximum(np.vstack([starts, -starts]), 0)
+    runs = truncated_power(A, parts[parts.any(axis=1)], k).best(4)
+    ends = zip(runs.supports, runs.loadings > 0, strict=True)
+    return max(
+        (_best_positive_within(S, support[kept]) for support, kept in ends), key=_VALUE
+    )
 
 
 def positive_component(
-    S: Covariance, k: int, *, max_nodes: int | None = None
+    searcher: Searcher, k: int, *, max_nodes: int | None = None
 ) -> CertifiedComponent:
     """Find a component with at most k nonzero loadings, none of them negative.
 
@@ -72,10 +86,12 @@ def positive_component(
     certificates for `S` and for `S` with its negative covariances set to zero, each
     within `max_nodes`.
     """
-    free = certify(S, k, max_nodes=max_nodes)
+    S = searcher.S
+    free = certify(S, k, searcher.run(k), max_nodes=max_nodes)
     if free.vector.min() >= 0:
         return free
-    found, bound, n_nodes = _search_positive(S, k, free.vector), free.upper_bound, 0
+    found = _search_positive(searcher, k, free.vector)
+    bound, n_nodes = free.upper_bound, free.n_nodes
     if len(S) <= LARGEST_COPY and max_nodes != 0:
         clipped = np.maximum(S.dense(), 0)
         np.fill_diagonal(clipped, S.diagonal)
@@ -83,10 +99,10 @@ def positive_component(
         start = best_on(M, np.flatnonzero(found.vector))
         relaxed = certify(M, k, start, max_nodes=max_nodes)
         other = _best_positive_within(S, np.flatnonzero(relaxed.vector))
-        found = max(found, other, key=lambda direction: direction.value)
-        bound, n_nodes = min(bound, relaxed.upper_bound), relaxed.n_nodes
+        found = max(found, other, key=_VALUE)
+        bound, n_nodes = min(bound, relaxed.upper_bound), n_nodes + relaxed.n_nodes
     return CertifiedComponent(
-        found.vector, found.value, max(bound, found.value), free.n_nodes + n_nodes
+        found.vector, found.value, max(bound, found.value), n_nodes
     )
 
 
@@ -104,16 +120,20 @@ def _alternate(A: Array, starts: Array, counts: Sequence[int]) -> Array:
     """
     rough, sparse = A.astype(np.float32), starts.astype(np.float32)  # twice as fast
     V: NDArray = sparse.copy()
-    multiplier = np.zeros_like(V)
-    for penalty in np.geomspace(0.05, 100, _JOINT_STEPS).tolist():
+    multiplier, last = np.zeros_like(V), (..., range(len(counts)), -np.array(counts))
+    first = np.geomspace(0.04, 0.15, len(V))[
+        :, None, None
+    ]  # no one value suits all data
+    for penalty in np.geomspace(first, 10, _JOINT_STEPS, dtype=np.float32):
         images = (V.reshape(-1, len(A)) @ rough).reshape(V.shape)
         V = _nearest_orthonormal(sparse + (images - multiplier) / penalty)
-        target = V + multiplier / penalty
-        for k in set(counts):
-            rows = np.equal(counts, k)
-            sparse[:, rows] = _keep_largest(target[:, rows], k)
+        sparse = V + multiplier / penalty
+        sizes = np.abs(sparse)
+        sparse *= sizes >= np.sort(sizes)[last][..., None]
         multiplier += penalty * (V - sparse)
-    return sparse.astype(float)
+    # Ties may have kept too many.
+    ranks = np.argsort(-sizes).argsort()
+    return np.where(ranks < np.array(counts)[:, None], sparse.astype(float), 0)
 
 
 def _orthonormalize(V: Array) -> bool:
@@ -129,16 +149,15 @@ def _orthonormalize(V: Array) -> bool:
         if np.abs(errors).max() < _ORTHOGONAL / len(V):
             return True
         loadings = V[:, columns]
-        jacobian = (i[:, None] == rows) * loadings[j] + (j[:, None] == rows) * loadings[
-            i
-        ]
+        jacobian = (i[:, None] == rows) * loadings[j]
+        jacobian += (j[:, None] == rows) * loadings[i]
         V[rows, columns] -= np.linalg.lstsq(jacobian, errors)[0]
     return False
 
 
 def _refit(A: Array, V: Array) -> Array:
     """Give each row in turn its best loadings that are orthogonal to the others."""
-    for j in 3 * list(range(len(V))):
+    for j in range(len(V)):
         support = np.flatnonzero(V[j])
         _, sizes, basis = np.linalg.svd(np.delete(V[:, support], j, axis=0))
         basis = basis[min(np.count_nonzero(sizes > _ORTHOGONAL), len(basis) - 1) :]
@@ -149,11 +168,24 @@ def _refit(A: Array, V: Array) -> Array:
 
 
 def _disjoint(S: Covariance, counts: Sequence[int]) -> Array:
-    """Search for each component among the variables that the earlier ones left."""
+    """Search for each component among the variables that the earlier ones left.
+
+    Only the first search is thorough; the others start from the maxima that it met.
+    """
     V, left = np.zeros((len(counts), len(S))), np.arange(len(S))
-    for j, k in enumerate(counts):
-        most = min(k, len(left) - len(counts[j + 1 :]))
-        V[j, left] = search(S.restricted(left) if j else S, most).vector
+    first = Searcher(S)
+    for j, count in enumerate(counts):
+        k = min(count, len(left) - len(counts[j + 1 :]))
+        if not j:
+            V[0] = first.run(k).vector
+        else:
+            later = Searcher(first.S.restricted(left))
+            # With 32 columns, a cluster among 452 stocks is missed.
+            starts = _starts(later.signal, 64, first, left)
+            runs = truncated_power(later.signal, starts, k)
+            V[j, left] = later.improve(
+                best_on(later.S, runs.best(1).supports[0])
+            ).vector
         left = left[V[j, left] == 0]
     return V
 
@@ -185,14 +217,15 @@ def _search_orthogonal(A: Array, greedy: Array, counts: Sequence[int]) -> Array:
     starts = columns + 0.01 * rng.standard_normal(columns.shape)
     starts[0], starts[1] = top_eigenpairs(A, m)[1].T, greedy
     ends = _alternate(A, _nearest_orthonormal(starts), counts)
-    rough = _nearest_orthonormal(ends)
-    traces = np.vecdot(rough @ A, rough).sum(axis=1)
-    finalists = ends[[0, 1, *np.argsort(-traces)[:_FINALISTS]]]
-    fits = [_refit(A, V) for V in finalists if _orthonormalize(V)]
-    fits.append(greedy)
-    # Ties go to the first, which is PCA if no loading has to be zero.
-    traces = np.array([np.vdot(V @ A, V) for V in fits])
-    return fits[np.argmax(traces >= traces.max() - 1e-10)]
+
+    def by_trace(stack: Array) -> Indices:
+        # Ties go to the first, which is PCA if no loading has to be zero.
+        traces = np.vecdot(stack @ A, stack).sum(axis=1)
+        return np.argsort(-traces.round(10), kind="stable")
+
+    finalists = ends[[0, *by_trace(_nearest_orthonormal(ends))[:8]]]
+    fits = np.array([*(_refit(A, V) for V in finalists if _orthonormalize(V)), greedy])
+    return _refit(A, _refit(A, fits[by_trace(fits)[0]]))
 
 
 def _bound_trace(
@@ -242,7 +275,7 @@ def orthogonal_components(
     # The joint search works among the variables that covary most with these scores.
     unit = np.abs(images).max() or 1
     promise = np.abs(images).max(axis=0) / unit + 2 * greedy.any(axis=0)
-    pool = largest_entries(promise, min(len(S), 256 + 2 * sum(counts)))
+    pool = largest_entries(promise, min(len(S), 64 + 2 * sum(counts)))
     A = S.block(pool) / (abs(greedy[0] @ images[0]) or 1)
     V = np.zeros_like(greedy)
     V[:, pool] = _search_orthogonal(A, _reassign(A, greedy[:, pool]), counts)

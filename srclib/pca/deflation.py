@@ -82,7 +82,7 @@ def fit_components(
             searcher = searcher.deflated(components[-1].vector)
         if positive:
             k = k or int(np.count_nonzero(choose_sparsity(searcher, sizes).vector))
-            components.append(positive_component(searcher.S, k, max_nodes=max_nodes))
+            components.append(positive_component(searcher, k, max_nodes=max_nodes))
             continue
         found = _solve(searcher, sizes, k, method)
         k = k or int(np.count_nonzero(found.vector))

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from srclib import ImplicitCovariance
 from srclib._core.operator import as_covariance
 from srclib.pca.constrained import orthogonal_components, positive_component
+from srclib.pca.search import Searcher
 
 
 def sample_covariance(p, seed):
@@ -57,7 +58,10 @@ def fit_orthogonal(S, counts):
 @pytest.mark.parametrize("seed", range(24))
 def test_positive_component_equals_exhaustive_search(seed):
     S, k = sample_covariance(10, seed), 2 + seed % 5
-    found, best = positive_component(as_covariance(S), k), positive_optimum(S, k)
+    found, best = (
+        positive_component(Searcher(as_covariance(S)), k),
+        positive_optimum(S, k),
+    )
     assert found.vector.min() >= 0
     assert np.count_nonzero(found.vector) <= k
     assert found.vector @ S @ found.vector == pytest.approx(best)
@@ -71,7 +75,7 @@ def test_positive_bound_holds_with_ties_and_at_any_scale(p, seed, max_nodes, dat
     k, scale = data.draw(st.integers(1, p)), data.draw(st.sampled_from([1e-150, 1e150]))
     X = np.random.default_rng(seed).integers(-1, 2, (3, p))
     S = scale * (X.T @ X)
-    found = positive_component(as_covariance(S), k, max_nodes=max_nodes)
+    found = positive_component(Searcher(as_covariance(S)), k, max_nodes=max_nodes)
     assert found.vector.min() >= 0
     assert np.linalg.norm(found.vector) == pytest.approx(1)
     assert (
@@ -87,9 +91,19 @@ def test_a_positive_block_is_proved_best_beside_a_stronger_one_of_mixed_signs(p)
     X = rng.standard_normal((200, p))
     X[:, :8] += 2.4 * rng.standard_normal((200, 1)) * np.tile([1, -1], 4)
     X[:, 8:16] += 2 * rng.standard_normal((200, 1))
-    found = positive_component(ImplicitCovariance(X), 8)
+    found = positive_component(Searcher(ImplicitCovariance(X)), 8)
     assert np.flatnonzero(found.vector).tolist() == list(range(8, 16))
     assert found.gap < (1e-9 if p < 3000 else 1)
+
+
+def test_a_positive_block_is_found_among_equal_variances():
+    rng = np.random.default_rng(6)
+    X = rng.standard_normal((150, 2500))
+    X[:, :10] += rng.standard_normal((150, 1)) * np.tile([1, -1], 5)
+    X[:, 100:110] += 0.9 * rng.standard_normal((150, 1))
+    searcher = Searcher(ImplicitCovariance(X / np.linalg.norm(X, axis=0)))
+    found = positive_component(searcher, 10, max_nodes=0)
+    assert np.flatnonzero(found.vector).tolist() == list(range(100, 110))
 
 
 @pytest.mark.parametrize("seed", range(6))
