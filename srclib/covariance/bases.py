@@ -172,7 +172,10 @@ class Comparison:
         return scores, float(np.sqrt(2 * np.log(4 * p / level)))
 
     def variance_gaps(self, level: float = _LEVEL) -> tuple[Array, float]:
-        """Measure the gap between the two variances of each column."""
+        """Measure the gap between the two variances of each column.
+
+        One wrong column among many would be lost in `disagreement`.
+        """
         scores = np.abs(self.variances - 1) / (np.sqrt(2) * self.norm)
         skewness = np.sqrt(8) * np.sum(np.abs(self.weights / self.norm) ** 3)
         return scores, _limit(skewness, level / len(scores))

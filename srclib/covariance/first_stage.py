@@ -161,7 +161,8 @@ class FirstStage:
             np.sort(squares.T[suspects])[:, -_FEW_CELLS:].sum(1) > share
         )
         if robust and suspects.any():
-            # Mostly a whole row is long, and the search for wild cells can be skipped.
+            # A wild cell is over 10 times its row's median. Mostly whole rows are long,
+            # and the search, a tenth of the fit, can be skipped.
             tops = np.unique(squares[:, suspects].argmax(axis=0))
             sizes = np.sort(np.abs(X[tops] - self.base.location) / self.base.scale)
             suspects &= (

@@ -17,8 +17,8 @@ from srclib.covariance.bases import Base, unit_columns
 from srclib.covariance.centre import LONGEST
 from srclib.covariance.nonlinear import Spectrum
 
-# The steps end when the gaps' variances move by this share of their sampling error.
-_TOLERANCE = 0.1
+# The steps end within this share of the sampling error of the gaps' variances.
+_TOLERANCE = 0.12
 _MOST_STEPS = 200
 # The rows, for each column, that the structured model counts for.
 _PRIOR_ROWS = 4
@@ -173,7 +173,8 @@ def complete(X: Array, start: Base, centred: bool) -> tuple[Array, Array]:
         scale = scale * lengths / np.sqrt(weights.mean())
         before, variances = variances, unknown if wide else unknown.diagonal()
         moves = variances[counts < n] / before[counts < n] - 1
-        if np.mean(moves**2 * counts[counts < n] / 2) < _TOLERANCE**2:
+        # The moves to come add up to this one over the share of cells that are seen.
+        if np.mean(moves**2 * n**2 / (2 * counts[counts < n])) < _TOLERANCE**2:
             break
         spectrum = Spectrum(Y)
     else:

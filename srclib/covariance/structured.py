@@ -26,9 +26,11 @@ _MOST_FACTORS = 30
 # that a group of factors must remove between them if a clear gap follows it.
 _PRICE, _GROUP_PRICE = 6, 3
 # A gap in the log eigenvalues is clear if it exceeds the next two together by this.
+# Without it, one planted count in six is missed.
 _GAP = 0.4
 # Thresholding copes unaided if no variable is significantly correlated with more than
 # this share of the others, and those correlations make up this share of the eigenvalue.
+# Without these, a block of correlated variables passes for a factor.
 _NEIGHBOURS, _CAPTURED = 0.4, 0.7
 
 # In units of the noise: the histogram's bins, its blur, and the top threshold.
