@@ -1,4 +1,4 @@
-"""Non-negative and orthogonal components, against the loops that a user would write.
+"""Non-negative, orthogonal and counted components, against a user's own loops.
 
 The peers give no bound, so ours is left at its cheapest.
 """
@@ -71,14 +71,14 @@ def _reassigned(X: Array, m: int, k: int) -> Array:
         V = better
 
 
-def _splitting(X: Array, m: int, k: int, starts: int) -> Array:
+def _splitting(X: Array, m: int, k: int) -> Array:
     """Pull an orthonormal and a sparse copy together, so that supports can overlap."""
     rng, S, ends = np.random.default_rng(0), np.cov(X.T), []
     unit = np.sort(np.abs(S))[:, -k:].sum(axis=1).max()
-    for _ in range(starts):
-        V = sparse = S[rng.choice(len(S), m, replace=False)] / unit
+    for _ in range(32):  # three starts in a hundred come within 0.5% of the best
+        V = sparse = rng.standard_normal((m, len(S))) / len(S) ** 0.5
         multiplier = np.zeros_like(V)
-        for penalty in unit * np.geomspace(0.05, 1000, 150):
+        for penalty in unit * np.geomspace(0.1, 1000, 150):
             target = sparse + (V @ S - multiplier) / penalty
             left, _, right = np.linalg.svd(target, full_matrices=False)
             V = left @ right
@@ -102,6 +102,17 @@ def _parallel_analysis(X: Array, k: int) -> Array:
     return _disjoint_power(X, int(np.sum(np.linalg.eigvalsh(Z @ Z.T) > edge)), k, 1)
 
 
+def _sparse_shuffles(X: Array, k: int) -> Array:
+    """Count the sparse components that beat those of 20 shuffles, and fit that many."""
+    rng, Z = np.random.default_rng(0), X / X.std(axis=0)
+    shuffles = (rng.permuted(Z, axis=0) for _ in range(20))
+    edge = max(_variance(Y, _disjoint_power(Y, 1, k, 4)) for Y in shuffles)
+    V = _disjoint_power(X, 1, k, 4)
+    while _variance(Z, V[-1:]) > edge:
+        V = _disjoint_power(X, len(V) + 1, k, 4)
+    return V[:-1]
+
+
 def jobs() -> Iterator[Job]:
     returns = np.clip(stock_returns(), -0.1, 0.1)
     returns -= returns.mean(axis=1, keepdims=True)  # without the market, signs differ
@@ -123,7 +134,7 @@ def jobs() -> Iterator[Job]:
             "the same, then matching": partial(_reassigned, X, 4, k),
         }
         if k == 3:  # on the larger inputs it is slower and worse than both
-            peers["splitting, 16 starts"] = partial(_splitting, X, 4, k, 16)
+            peers["splitting, 32 starts"] = partial(_splitting, X, 4, k)
         yield Job(
             "SparsePCA, orthogonal",
             f"{label(X, name)}, 4 components, k = {k}",
@@ -142,10 +153,10 @@ def jobs() -> Iterator[Job]:
             label(X, "3 spikes"),
             partial(_ours, X, "auto", 10),
             {
-                "parallel analysis, then truncated power": partial(
-                    _parallel_analysis, X, 10
-                )
+                "parallel analysis, then power": partial(_parallel_analysis, X, 10),
+                "shuffles of truncated power": partial(_sparse_shuffles, X, 10),
             },
             partial(_variance, X),
             "total variance",
+            better=HIGHER,
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from srclib._core.checks import Array
 from srclib._core.compiled import compiled
 from srclib._core.inputs import Input
-from srclib._core.linalg import Indices
+from srclib._core.linalg import Indices, lanczos
 from srclib._core.operator import Covariance, copy_by_columns
 from srclib.pca.choices import _settle, prices
 from srclib.pca.preparation import from_data
@@ -68,26 +68,24 @@ def _score_ties(column: Array, order: Indices, zeros: int, integrals: Array) -> 
             start = stop
 
 
-def _stands_out(S: Covariance, v: Array, sizes: Array, untied: Array) -> bool:
+def _stands_out(S: Covariance, sizes: Array, untied: Array | float, v: Array) -> bool:
     """Test a direction against independent variables of variance 1.
 
     Its variance must pass the largest eigenvalue that noise gives (Johnstone 2001). Or
     else, for its largest few loadings, the likelihood of equal correlations must pay
     the price of those variables, with odds of 10 to spare.
     """
-    p, support = len(S), np.argsort(-np.abs(v))[: np.count_nonzero(v)]
-    v = v[support]
-    n = 1 / np.sum(v**2 / np.maximum(sizes[support], 1)) - 1
-    if len(v) == 1 or n <= 2:
+    p, n = len(S), 1 / np.sum(v**2 / np.maximum(sizes, 1)) - 1
+    if (k := np.count_nonzero(v)) == 1 or n <= 2:
         return False
     # Breaking the ties at random would keep this share of the correlations.
-    share = untied[support] @ v**2
-    roots = math.sqrt(n) + math.sqrt(p)
+    share, roots = np.sum(untied * v**2), math.sqrt(n) + math.sqrt(p)
     edge = (roots**2 + _TRACY_WIDOM * roots * (n**-0.5 + p**-0.5) ** (1 / 3)) / n
-    if 1 + share * (v @ (S.restricted(support) @ v) - 1) > edge:
+    if 1 + share * (v @ (S @ v) - 1) > edge:
         return True
-    v, part = v[:256], S.restricted(support[:256])  # more would pass the first test
-    terms = v * (2 * np.tril(part.dense()) @ v - part.diagonal * v)
+    support = np.argsort(-np.abs(v))[: min(k, 256)]  # more would pass the first test
+    v, block = v[support], S.block(support)
+    terms = v * (2 * np.tril(block) @ v - block.diagonal() * v)
     values = 1 + share * np.maximum(terms.cumsum() / np.cumsum(v**2) - 1, 0)[1:]
     ks = np.arange(2, len(v) + 1)
     others = np.maximum(ks - values, 1e-300) / (ks - 1)
@@ -124,7 +122,7 @@ def _candidates(S: Covariance, sizes: Array) -> Iterator[Array]:
     # Efficient methods find weak spikes with up to about sqrt(n) variables.
     k = max(min(math.isqrt(round(sizes.mean())), p // 2), 2)
     yield best_on(S, truncated_power(A, starts, k).best(1).supports[0]).vector
-    yield S.eigenpairs(1)[1][:, 0]
+    yield lanczos(A.image, p, tol=0.01)[1][:, 0]
 
 
 def count_components(
@@ -138,10 +136,8 @@ def count_components(
     R, p = S.scaled(S.diagonal**-0.5), len(S)
     rest, V, noise, used = R, np.empty((p, 0)), np.ones(p), np.zeros(p, bool)
     while (m := V.shape[1]) < min(sizes.max() - 1, p - 1, most):
-        for v in _candidates(rest, sizes):
-            if _stands_out(rest, v, sizes - m, np.broadcast_to(untied, p)):
-                break
-        else:
+        stands_out = partial(_stands_out, rest, sizes - m, untied)
+        if (v := next(filter(stands_out, _candidates(rest, sizes)), None)) is None:
             break
         V = np.column_stack([V, v / np.sqrt(noise)])
         noise = _unexplained(R, V) * sizes / np.maximum(sizes - m - 1, 1)
