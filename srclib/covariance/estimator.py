@@ -66,8 +66,8 @@ class SparseCovariance(EmpiricalCovariance):
     that the estimate converges.
 
     The result is positive definite. No step is random, and none depends on the order
-    of the rows or on the origin and unit of a column; with more than 300 rows or
-    columns, that holds to about five digits.
+    of the rows or on the origin and unit of a column; with more than 300 columns,
+    that holds to about four digits.
 
     Parameters
     ----------

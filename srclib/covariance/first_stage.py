@@ -157,28 +157,20 @@ class FirstStage:
         robust, squares = self.base.kind != "sample", np.square(self.sample.Y)
         share = _DISCOUNTED if robust else _DECIDING
         suspects = _FEW_CELLS * squares.max(axis=0) > share
-        suspects[suspects] = (
-            np.sort(squares.T[suspects])[:, -_FEW_CELLS:].sum(1) > share
-        )
-        if robust and suspects.any():
+        largest = np.sort(squares.T[suspects])[:, -_FEW_CELLS:]
+        suspects[suspects] = largest.sum(axis=1) > share
+        if robust and X.shape[1] > 2:
             # A wild cell is over 10 times its row's median. Mostly whole rows are long,
             # and the search, a tenth of the fit, can be skipped.
             tops = np.unique(squares[:, suspects].argmax(axis=0))
-            sizes = np.sort(np.abs(X[tops] - self.base.location) / self.base.scale)
-            suspects &= (
-                X.shape[1] < 3 or (sizes[:, -1] > 8 * sizes[:, X.shape[1] // 2]).any()
-            )
+            sizes = np.abs(X[tops] - self.base.location) / self.base.scale
+            suspects &= (sizes > 8 * np.median(sizes, axis=1, keepdims=True)).any()
         if not suspects.any():
             return
-        wild = (clip_cells(X) != X) & suspects
-        wild &= (wild.sum(axis=0) <= _FEW_CELLS) & (
-            (squares * wild).sum(axis=0) > share
-        )
-        names = self.names.tolist()
-        cells = [
-            f"row {labels[int(rows[i])]}, column {names[j]!r}"
-            for i, j in np.argwhere(wild)
-        ]
+        wild, names = (clip_cells(X) != X) & suspects, self.names.tolist()
+        few = wild.sum(axis=0) <= _FEW_CELLS
+        found = np.argwhere(wild & few & ((squares * wild).sum(axis=0) > share))
+        cells = [f"row {labels[int(rows[i])]}, column {names[j]!r}" for i, j in found]
         if cells:
             more = f"; and {len(cells) - 8} more" if len(cells) > 8 else ""
             effect = (

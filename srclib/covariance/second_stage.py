@@ -190,8 +190,9 @@ def second_stage(stage: FirstStage, options: Options) -> tuple[dict[str, Any], s
         centred = bool(np.ptp(Y, axis=0).max() > 1e-9)
         Y = unit_columns(Y - centred * Y.mean(axis=0))[0]
     spectrum = Spectrum(Y, centred)
-    # Single precision halves the time of the folds and of the repair.
-    single = max(Y.shape) > _SMALL and spectrum.values[-1] > 1e-5 * spectrum.values[0]
+    # Single precision speeds up the folds and the repair, but would blur collinearity.
+    sound = np.count_nonzero(spectrum.values > 1e-5 * spectrum.values[0])
+    single = len(units) > _SMALL and sound >= min(len(Y) - 1, len(units))
     dtype = np.float32 if single else np.float64
     (m, t, rule), share, ridge = _choose(spectrum, dtype, options)
 
