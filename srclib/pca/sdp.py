@@ -37,7 +37,7 @@ OVER_RELAXATION = 1.8
 # Down to this tolerance ADMM runs in single precision, which is twice as fast.
 _SINGLE_TOL = 1e-4
 # Eigenvectors followed beyond the current rank, so that the rank can grow.
-_SPARE = 4
+_SPARE = 6
 # ADMM steps between two looks at the gap.
 _PERIOD = 5
 
@@ -335,7 +335,7 @@ def _solve_admm(bracket: _Bracket, max_iter: int) -> int:
     S: NDArray = bracket.S.astype(dtype, order="C")
     top, start = leading_eigenpairs(bracket.S)
     projection, k = LowRankProjection(start, dtype), bracket.k
-    penalty = 2 * float(max(top[0] - S.diagonal().mean(), bracket.dual[0, 0]))
+    penalty = float(max(top[0] - S.diagonal().mean(), bracket.dual[0, 0]))
     Z, Y, W = np.zeros((3, *S.shape), dtype)
     level, pull, M = 0.0, S / penalty, S / penalty
     for n_iter in range(1, max_iter + 1):
@@ -355,12 +355,13 @@ def _solve_admm(bracket: _Bracket, max_iter: int) -> int:
             projection.widen(bracket.offer_dual(penalty * W.astype(float)))
             if bracket.closed:
                 break
-        # Raise the penalty if infeasibility makes up most of the gap, else lower it.
+        # Raise the penalty if infeasibility makes up two thirds of the gap, else lower
+        # it; aiming at a half takes an eighth more steps.
         # ADMM converges if the changes have a finite product, so they must fade.
         lagrangian = penalty * np.vdot(M, Z) + price
         ratio = max(lagrangian - value, 1e-15) / max(estimate - lagrangian, 1e-15)
         limit = 1 + 0.5 / (1 + n_iter / 200) ** 2
-        change = float(min(max(ratio**0.25, 1 / limit), limit))
+        change = float(min(max((ratio / 2) ** 0.25, 1 / limit), limit))
         penalty, level = penalty * change, level / change
         W /= change
         np.divide(S, penalty, out=pull)
