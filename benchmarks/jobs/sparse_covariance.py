@@ -1,7 +1,8 @@
 """The default fit of SparseCovariance, beside shrinkage, POET, the MCD and the lasso.
 
-A target that names a peer has a job with that peer alone. The MCD and the graphical
-lasso appear only at sizes at which they converge; a fit that does not is an error.
+A target that names a peer has a job with that peer alone. Other jobs hold their goal
+against the fastest peer that is as accurate. The MCD and the graphical lasso appear
+only at sizes at which they converge; a fit that does not is an error.
 """
 
 import warnings
@@ -90,7 +91,7 @@ def student(X: Array, freedom: float = 4) -> Array:
 
 
 def sparse_student(X: Array) -> Array:
-    return thresholded(student(X), len(X) * np.isfinite(X).mean() ** 2, 1)
+    return thresholded(student(X), len(X) * np.isfinite(X).mean() ** 2, 0.75)
 
 
 def graphical_lasso(X: Array) -> Array:
@@ -237,6 +238,7 @@ def gap_jobs() -> Iterator[Job]:
     both = floored | {"IterativeImputer, then Ledoit–Wolf": imputed}
     both |= {"Student's EM": student, "Student's EM, thresholded": sparse_student}
     cut = {"pandas, thresholded": lambda X: thresholded(pairs(X), 0.64 * len(X))}
+    fit(SparseCovariance(), with_gaps(simulated(30, 10)).X)  # loads Numba, once
     # The imputer regresses each column on all the others, and takes minutes on many.
     for problem, peers in [
         (simulated(100, 10), both),
