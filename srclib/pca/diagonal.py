@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import norm
 
 from srclib._core.checks import (
     Array,
@@ -221,7 +222,7 @@ def iterative_thresholding(
         product = np.where(kept.any(axis=0), product * kept, vectors)
         rows = np.flatnonzero(product.any(axis=1))
         rows = rows if len(rows) >= m else support
-        basis = np.linalg.qr(product[rows])[0]
+        basis = _orthonormal(product[rows])
         change = m - np.square(basis.T @ vectors[rows]).sum()
         if change < tol or n_iter == max_iter:
             break
@@ -256,6 +257,12 @@ def _stands_out(product: Array, values: Array, n: int, noise: float) -> Array:
     # Given the scores Xw, a noise variable's (Sw)_i has variance noise * value / n.
     spread = np.sqrt(noise) * np.sqrt(np.maximum(values, 0))
     return np.abs(product) > spread * _deviation(n, len(product))
+
+
+def _orthonormal(columns: Array) -> Array:
+    if columns.shape[1] > 1:  # for one, QR would take a third of a small problem's time
+        return np.linalg.qr(columns)[0]
+    return columns / norm(columns[:, 0], check_finite=False)  # safe from overflow
 
 
 def _count_above(S: Covariance, kept: Indices, edge: float) -> int:

@@ -1,6 +1,7 @@
 """Two methods for one spike that is too weak for the diagonal and for PCA."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -87,15 +88,17 @@ def covariance_thresholding(
 
 def _top_eigenvector(S: Covariance, noise: float, t: float) -> Array:
     """Return that of S - noise I after soft thresholding, which is done in strips."""
-    p, height = len(S), min(len(S), 256 if S.entry_cost else 32)
-    room, parts = (np.empty(height * p), np.empty(height * p, np.uint32)), []
+    # Entries that must be computed take half the time in single precision.
+    (source, unit), height = (S.single, 256) if S.entry_cost else ((S, 1.0), 32)
+    p, t, parts = len(S), t / unit, []
+    room = np.empty(height * p), np.empty(height * p, np.uint32)
     for start in progress_bar(range(0, p, height), "thresholding"):
-        rows = np.ascontiguousarray(S.rows(np.arange(start, min(start + height, p))))
+        rows = source.rows(np.arange(start, min(start + height, p)))
         counts = np.empty(len(rows), np.int32)
-        size = _threshold_upper(rows, start, t, *room, counts)
+        size = _threshold_upper(np.ascontiguousarray(rows), start, t, *room, counts)
         parts.append((room[0][:size].copy(), room[1][:size].copy(), counts))
     values, columns, counts = map(np.hstack, zip(*parts, strict=True))
-    ends, diagonal = np.append(0, counts).cumsum(), S.diagonal - noise
+    ends, diagonal = np.append(0, counts).cumsum(), (S.diagonal - noise) / unit
     diagonal -= diagonal.clip(-t, t)
     if not values.size:
         return S.diagonal
@@ -103,10 +106,8 @@ def _top_eigenvector(S: Covariance, noise: float, t: float) -> Array:
         matrix = np.diag(diagonal)  # it reads the lower triangle
         matrix[columns, np.arange(p).repeat(counts)] = values
         return top_eigenpairs(matrix)[1][:, 0]
-    upper = values, columns, ends
-    return lanczos(lambda v: _add_product(*upper, v, diagonal * v), p, tol=1e-8)[1][
-        :, 0
-    ]
+    multiply = partial(_symmetric_product, values, columns, ends, diagonal)
+    return lanczos(multiply, p, tol=1e-8)[1][:, 0]
 
 
 @compiled
@@ -126,13 +127,14 @@ def _threshold_upper(
 
 
 @compiled
-def _add_product(
-    values: Array, columns: NDArray, ends: NDArray, v: Array, image: Array
+def _symmetric_product(
+    values: Array, columns: NDArray, ends: NDArray, diagonal: Array, v: Array
 ) -> Array:
-    """Add to `image` the product with those entries and their mirror images."""
+    """Multiply by those entries, their mirror images and the diagonal."""
+    image = np.zeros(len(v))
     for i in range(len(v)):
         row, places = values[ends[i] : ends[i + 1]], columns[ends[i] : ends[i + 1]]
-        total, own = 0.0, v[i]
+        total, own = diagonal[i] * v[i], v[i]
         for entry in range(len(row)):
             value, j = row[entry], places[entry]
             total += value * v[j]
