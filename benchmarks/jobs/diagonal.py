@@ -71,7 +71,7 @@ def plain_iteration(X: Array, n: int) -> Array:
     return vector
 
 
-def through_gram(plain: Callable[[Array, int], Array], X: Array) -> Array:
+def through_gram(plain: Callable[..., Array], X: Array) -> Array:
     return plain(np.linalg.cholesky(X.T @ X).T, len(X))
 
 

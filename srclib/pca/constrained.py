@@ -64,17 +64,12 @@ def _best_positive_within(S: Covariance, support: Indices) -> Direction:
 
 def _search_positive(searcher: Searcher, k: int, hint: Array) -> Direction:
     """Climb from the positive and from the negative part of each start."""
-    S = searcher.S
-    A = _PositiveParts(S, S.diagonal.min())
-    starts = np.vstack(
-        [hint, _starts(A, 16, searcher, np.arange(len(S)))], dtype=np.float32
-    )
-    parts = np.maximum(np.vstack([starts, -starts]), 0)
+    S, A = searcher.S, _PositiveParts(searcher.S, searcher.S.diagonal.min())
+    starts = np.vstack([hint, _starts(A, 16, searcher, np.arange(len(S)))])
+    parts = np.maximum(np.vstack([starts, -starts]), 0, dtype=np.float32)
     runs = truncated_power(A, parts[parts.any(axis=1)], k).best(4)
-    ends = zip(runs.supports, runs.loadings > 0, strict=True)
-    return max(
-        (_best_positive_within(S, support[kept]) for support, kept in ends), key=_VALUE
-    )
+    supports = map(np.compress, runs.loadings > 0, runs.supports)
+    return max((_best_positive_within(S, kept) for kept in supports), key=_VALUE)
 
 
 def positive_component(
@@ -172,21 +167,17 @@ def _disjoint(S: Covariance, counts: Sequence[int]) -> Array:
 
     Only the first search is thorough; the others start from the maxima that it met.
     """
-    V, left = np.zeros((len(counts), len(S))), np.arange(len(S))
-    first = Searcher(S)
-    for j, count in enumerate(counts):
-        k = min(count, len(left) - len(counts[j + 1 :]))
-        if not j:
-            V[0] = first.run(k).vector
-        else:
-            later = Searcher(first.S.restricted(left))
-            # With 32 columns, a cluster among 452 stocks is missed.
-            starts = _starts(later.signal, 64, first, left)
-            runs = truncated_power(later.signal, starts, k)
-            V[j, left] = later.improve(
-                best_on(later.S, runs.best(1).supports[0])
-            ).vector
-        left = left[V[j, left] == 0]
+    m, p, first = len(counts), len(S), Searcher(S)
+    V = np.zeros((m, p))
+    V[0] = first.run(min(counts[0], p - m + 1)).vector
+    for j in range(1, m):
+        left = np.flatnonzero(~V.any(axis=0))
+        later = Searcher(first.S.restricted(left))
+        # With 32 columns, a cluster among 452 stocks is missed.
+        starts = _starts(later.signal, 64, first, left)
+        k = min(counts[j], len(left) - (m - 1 - j))
+        (support,) = truncated_power(later.signal, starts, k).best(1).supports
+        V[j, left] = later.improve(best_on(later.S, support)).vector
     return V
 
 

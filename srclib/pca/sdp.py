@@ -18,12 +18,10 @@ from srclib._core.checks import (
 )
 from srclib._core.compiled import compiled
 from srclib._core.linalg import (
-    fix_signs,
     leading_eigenpairs,
     project_simplex,
     threads_for,
     top_eigenpairs,
-    unit_rows,
 )
 from srclib._core.operator import Covariance, as_covariance
 from srclib.pca.search import search
@@ -89,7 +87,8 @@ def sdp_relaxation(
 
     Every symmetric U bounds this maximum, and so the variance of any k-sparse unit
     vector, by :math:`\lambda_{\max}(S - U) + k \max_{ij} |U_{ij}|`. The solution need
-    not have rank one, and for a weak spike it usually does not.
+    not have rank one, and for a weak spike it usually does not. The result's `vector`
+    is the estimate of the spike.
 
     Parameters
     ----------
@@ -106,11 +105,6 @@ def sdp_relaxation(
     max_iter : int, default 10000
         If it runs out there is a `ConvergenceWarning`. The matrix is feasible and
         the bound valid even then, up to rounding.
-
-    Returns
-    -------
-    SDPResult
-        Its `vector` is the estimate of the spike.
 
     References
     ----------
@@ -224,18 +218,13 @@ def _solve_scs(bracket: _Bracket, max_iter: int) -> int:
     try:
         import cvxpy as cp
     except ImportError as error:
-        raise ImportError(
-            "solver='scs' needs cvxpy: install it, or use solver='admm'."
-        ) from error
+        message = "solver='scs' needs cvxpy: install it, or use solver='admm'."
+        raise ImportError(message) from error
     S, k = bracket.S, bracket.k
-
     Z = cp.Variable(S.shape, symmetric=True)
-    semidefinite = Z >> 0
-    sparse = cp.sum(cp.abs(Z)) <= k
-    problem = cp.Problem(
-        cp.Maximize(cp.trace(S @ Z)), [cp.trace(Z) == 1, semidefinite, sparse]
-    )
-
+    semidefinite, sparse = Z >> 0, cp.sum(cp.abs(Z)) <= k
+    constraints = [cp.trace(Z) == 1, semidefinite, sparse]
+    problem = cp.Problem(cp.Maximize(cp.trace(S @ Z)), constraints)
     # SCS stops on its own residuals, which do not bound the gap: tighten until they do.
     n_iter, eps = 0, bracket.tol
     while n_iter < max_iter and not bracket.closed:
@@ -407,40 +396,21 @@ def _sparse_step(
     return t
 
 
-def rank_one_search(S: ArrayLike | Covariance, k: int) -> Direction:
+def rank_one_search(S: Array, k: int) -> Direction:
     r"""Seek the best unit vector w with :math:`\|w\|_1^2 \le k`, for a semidefinite S.
 
-    These w give the feasible matrices :math:`ww^\top` of `sdp_relaxation`. Each step
-    multiplies by `S` and soft-thresholds just enough. The starts are the k-sparse
-    vector that `search` finds and the 24 variables of largest variance. The result
-    need not be the global maximum.
+    These w give the feasible matrices :math:`ww^\top` of `sdp_relaxation`. From the
+    result of `search`, each step multiplies by `S` and soft-thresholds just enough.
     """
-    S = as_covariance(S)
     best = search(S, k)
-    largest = np.argsort(-S.diagonal, kind="stable")[:24]
-    products, values = np.column_stack([S @ best.vector, S.rows(largest).T]), -np.inf
-    while products.size:
-        vectors = _best_responses(products, k)
-        products = S @ vectors
-        before, values = values, np.vecdot(vectors.T, products.T)
-        if values.max() > max(best.value, 0):
-            best = Direction(
-                fix_signs(vectors[:, values.argmax()]), float(values.max())
-            )
-        rising = values - before > 1e-5 * np.abs(values)
-        products, values = products[:, rising], values[rising]
-    return best
-
-
-def _best_responses(targets: Array, k: int) -> Array:
-    """For each column, return the feasible w with the largest inner product.
-
-    Where ties leave no soft threshold that is feasible, the column is zero.
-    """
-    sizes = np.abs(targets) / (np.abs(targets).max() or 1)
-    # The ratio of the two norms falls as the threshold rises, so bisect.
-    threshold = sizes.max(axis=0)
-    for step in np.outer(0.5 ** np.arange(1, 31), threshold):
-        kept = np.maximum(sizes - threshold + step, 0)
-        threshold -= step * (kept.sum(axis=0) ** 2 <= k * np.vecdot(kept.T, kept.T))
-    return unit_rows(np.copysign(np.maximum(sizes - threshold, 0), targets).T).T
+    while True:
+        image = S @ best.vector
+        sizes, threshold = np.abs(image) / (np.abs(image).max() or 1), 1.0
+        for step in 0.5 ** np.arange(1, 31):  # the ratio of the norms falls with it
+            kept = np.maximum(sizes - (threshold - step), 0)
+            threshold -= step * (kept.sum() ** 2 <= k * (kept @ kept))
+        w = np.copysign(np.maximum(sizes - threshold, 0), image)
+        w /= np.linalg.norm(w) or 1
+        if (value := float(w @ S @ w)) <= (1 + 1e-6) * best.value:
+            return best
+        best = Direction(w, value)

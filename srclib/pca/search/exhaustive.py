@@ -21,18 +21,13 @@ def exhaustive_search(S: ArrayLike | Covariance, k: int) -> Direction:
     The maximum is that of :math:`\lambda_{\max}(S_I)` over all sets I of k variables.
     Every set is visited, so :math:`\binom pk k^2` may be at most :math:`10^9`: that
     is p up to 874 for k = 3, 198 for k = 4, 88 for k = 5 and 27 for k = 10.
-    `sparse_component` takes larger problems.
+    `sparse_component` takes larger problems. Of sets that tie, any one may be chosen.
 
     Parameters
     ----------
     S : symmetric array of shape (p, p), or ImplicitCovariance
     k : int
         From 1 to p.
-
-    Returns
-    -------
-    Direction
-        Of sets that tie to within rounding, it comes from one.
 
     Examples
     --------

@@ -59,10 +59,6 @@ def covariance_thresholding(
     progress : bool, default True
         Show a bar once the work has taken two seconds.
 
-    Returns
-    -------
-    Direction
-
     Examples
     --------
     >>> v = np.array([0.6, 0, 0, -0.8, 0])
