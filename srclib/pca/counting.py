@@ -135,9 +135,12 @@ def count_components(
     """
     R, p = S.scaled(S.diagonal**-0.5), len(S)
     rest, V, noise, used = R, np.empty((p, 0)), np.ones(p), np.zeros(p, bool)
-    while (m := V.shape[1]) < min(sizes.max() - 1, p - 1, most):
+    most = math.ceil(min(sizes.max() - 1, p - 1, most))
+    for m in range(most):
         stands_out = partial(_stands_out, rest, sizes - m, untied)
         if (v := next(filter(stands_out, _candidates(rest, sizes)), None)) is None:
+            return m
+        if m + 1 == most:
             break
         V = np.column_stack([V, v / np.sqrt(noise)])
         noise = _unexplained(R, V) * sizes / np.maximum(sizes - m - 1, 1)
@@ -149,7 +152,7 @@ def count_components(
         V[used] = whitened.eigenpairs(m + 1, np.flatnonzero(used))[1]
         rest = reduce(Covariance.deflated, V.T, whitened)
         V /= np.sqrt(noise)[:, None]
-    return m
+    return most
 
 
 def count_from_ranks(data: Input, most: int) -> int:
