@@ -38,17 +38,15 @@ def fit(estimator: Any, X: Array) -> Array:
         return estimator.fit(X).covariance_
 
 
-class ThinPOET(POET):
-    """The same estimate for wide data, from the n x n Gram matrix."""
+class TextbookPOET(POET):
+    """The same estimate from the p x p matrix, where the n x n one would do."""
 
     def _eigenpairs(self, Z: Array, S: Array) -> tuple[Array, Array]:
-        values, scores = np.linalg.eigh(Z @ Z.T / len(Z))
-        return values, Z.T @ scores[:, -8:] / np.sqrt(len(Z) * values[-8:])
+        return np.linalg.eigh(S)
 
 
 def averaged(X: Array) -> Array:
-    poet = ThinPOET() if len(X) < X.shape[1] else POET()
-    return (fit(QIS(), X) + fit(poet, X)) / 2
+    return (fit(QIS(), X) + fit(POET(), X)) / 2
 
 
 def thresholded(S: Array, n: float, multiple: float = 1.2) -> Array:
@@ -204,6 +202,7 @@ def fit_job(
 def complete_jobs() -> Iterator[Job]:
     qis: dict[str, Fit] = {"QIS": partial(fit, QIS())}
     poet: dict[str, Fit] = {"POET": partial(fit, POET())}
+    textbook = {"POET, from the p × p matrix": partial(fit, TextbookPOET())}
     mean: dict[str, Fit] = {"the mean of QIS and POET": averaged}
     for problem in [
         simulated(300, 600),
@@ -213,13 +212,12 @@ def complete_jobs() -> Iterator[Job]:
         stocks(452),
         expression("NCI60", 1000),
     ]:
-        yield fit_job(problem, poet, "against POET", 1)
+        yield fit_job(problem, poet | textbook, "against POET", 1)
         if problem.X.shape == (300, 600):
             yield fit_job(problem, qis, "against QIS", 1 / 4)
             continue
         careful = {"signs, thresholded": signs} if "Student" in problem.note else mean
-        thin = {"POET by the rows' Gram matrix": partial(fit, ThinPOET())}
-        yield fit_job(problem, qis | thin | careful, "many columns")
+        yield fit_job(problem, qis | poet | careful, "many columns")
     for problem in simulated(30, 10), stocks(100):
         yield fit_job(problem, qis | poet | mean, "few columns")
     em = {"Student's EM, thresholded": sparse_student}

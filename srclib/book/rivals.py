@@ -108,20 +108,25 @@ class POET(_OnCorrelations):
         self.n_factors = n_factors
 
     def _eigenpairs(self, Z: Array, S: Array) -> tuple[Array, Array]:
-        return np.linalg.eigh(S)
+        """Return the eigenvalues of `S`, ascending, and enough top eigenvectors."""
+        if len(Z) >= len(S):
+            return np.linalg.eigh(S)
+        values, scores = np.linalg.eigh(Z @ Z.T / len(Z))
+        vectors = Z.T @ scores[:, -max(8, self.n_factors or 0) :]
+        return values, vectors / np.maximum(np.linalg.norm(vectors, axis=0), 1e-300)
 
     def _estimate(self, Z: Array) -> Array:
         n, p = Z.shape
         S = Z.T @ Z / n
-        values, vectors = self._eigenpairs(Z, S)
         most = min(n - 2, p - 1)
+        if self.n_factors is not None:
+            self.n_factors_ = check_count("n_factors", self.n_factors, 0, most)
+        values, vectors = self._eigenpairs(Z, S)
         if self.n_factors is None:
             counts = np.arange(min(1, most), min(8, max(p // 4, 1), most) + 1)
             left = np.log(values.cumsum()[-1 - counts])
             penalty = (1 / n + 1 / p) * np.log(min(n, p))
             self.n_factors_ = int(counts[np.argmin(left + counts * penalty)])
-        else:
-            self.n_factors_ = check_count("n_factors", self.n_factors, 0, most)
         top = np.arange(-self.n_factors_, 0)
         common = (vectors[:, top] * values[top]) @ vectors[:, top].T
         residual, scale = _unit_diagonal(S - common), np.sqrt((S - common).diagonal())

@@ -26,6 +26,7 @@ from srclib._core.inputs import Input, validate_rows
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.threads import ONE_THREAD
 from srclib.covariance.first_stage import FirstStage
+from srclib.covariance.gaps import condition
 from srclib.covariance.second_stage import Options, second_stage
 from srclib.covariance.thresholding import RULES
 
@@ -324,8 +325,6 @@ class SparseCovariance(EmpiricalCovariance):
         """Return squared distances and half log-determinants; `centred` is used up."""
         log_roots = np.log(self._factor.diagonal() * self.scale_).sum()
         if np.isnan(centred).any():
-            from srclib.covariance.gaps import condition  # which loads Numba
-
             centred, _, _, log_volumes = condition(centred, self.precision_)
             log_roots = log_roots - log_volumes / 2
         centred /= self.scale_

@@ -7,6 +7,7 @@ import numpy as np
 from srclib._core.checks import Array, name_columns
 from srclib._core.inputs import Input
 from srclib.covariance import bases
+from srclib.covariance.gaps import complete
 from srclib.covariance.outliers import clip_cells, filter_and_clip
 
 # Beyond these a variance or its inverse would not fit in a float.
@@ -138,8 +139,6 @@ class FirstStage:
 
     def _choose_with_gaps(self, X: Array) -> tuple[Array, Array]:
         """Fill the gaps robustly if the tests accept that both before and after."""
-        from srclib.covariance.gaps import complete  # which loads Numba
-
         filled = np.where(np.isnan(X), np.nanmedian(X, axis=0) * self.centred, X)
         robust, plain = self._choose(filled, X), self.sample
         if robust:

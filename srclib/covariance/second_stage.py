@@ -13,7 +13,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.sparse.csgraph import connected_components
 
 from srclib._core.checks import Array, name_columns
-from srclib._core.linalg import mirror_lower
+from srclib._core.linalg import mirror_lower, unit_rows
 from srclib.covariance import structured
 from srclib.covariance.bases import unit_columns
 from srclib.covariance.first_stage import FirstStage
@@ -100,10 +100,19 @@ class _Fold:
         T = threshold_residual(split, t * self.noisier, rule)
         if len(T) <= _SMALL:
             repair(T, split.rest)
+        self.residual = T
         for blend in blends:
             yield _angular_losses(
                 mix(T.copy("F"), split, self.dense, *blend), self.rows
             )
+
+    def leads(self) -> Array:
+        """Estimate from each row the dense squared error less the last residual's."""
+        T, U = self.residual, unit_rows(self.rows)
+        gap = mix(T.copy("F"), split_factors(self.spectrum, 0), self.dense, 1)
+        gap -= T
+        sizes = 2 * np.einsum("ij,ij", gap, gap) + 4 * np.einsum("ij,ij", gap, T)
+        return sizes - 4 * len(T) * np.vecdot(U @ gap, U)
 
 
 def _angular_losses(matrix: Array, rows: Array) -> Array:
@@ -115,11 +124,14 @@ def _angular_losses(matrix: Array, rows: Array) -> Array:
     return np.log(root.diagonal(), dtype=float).sum() + len(root) / 2 * np.log(squares)
 
 
-def _behind(losses: Array, table: list[Array]) -> Array:
-    """Return by how many standard errors the rows' `losses` trail the table's best."""
-    gaps = losses - min(table, key=np.add.reduce)
+def _z_score(gaps: Array) -> Array:
     spread = np.maximum(gaps.std(axis=-1, ddof=1), 1e-9)
     return gaps.mean(axis=-1) / spread * np.sqrt(gaps.shape[-1])
+
+
+def _behind(losses: Array, table: list[Array]) -> Array:
+    """Return by how many standard errors the rows' `losses` trail the table's best."""
+    return _z_score(losses - min(table, key=np.add.reduce))
 
 
 def _choose_blend(
@@ -144,6 +156,11 @@ def _choose_blend(
             if rising and _behind(table[-1], table) > _CLEAR:
                 break  # the later blends would have no weight
     which, shares, ridges = np.transpose(tried)
+    # Held-out rows can show a matrix to be plainly sparse where its risk does not.
+    if not structures[0][0] and shares[np.sum(table, axis=1).argmin()] < 1:
+        leads = np.concatenate([[], *(fold.leads() for fold in splits)])
+        if len(leads) > 1 and _z_score(leads) > _CLEAR:
+            return structures[0], 0.0, 0.0
     weights = np.exp(_DENSE_ODDS * shares - _behind(np.array(table), table) ** 2 / 2)
     weights /= weights.sum()
     # A tie goes to the fewer factors, whatever the rounding.

@@ -31,6 +31,7 @@ from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.progress import obeys_progress
 from srclib.covariance.leverages import lower_scatter, weight_iterates
 from srclib.covariance.thresholding import MAX_BYTES, RULES
+from srclib.covariance.tiles import thresholded_gram
 
 # Log-weights that have moved this far are a sign that there is no solution.
 _RUNAWAY = 10.0
@@ -351,8 +352,6 @@ def thresholded_tyler(
            [0.4, 1. , 0.4],
            [0. , 0.4, 1. ]])
     """
-    from srclib.covariance.tiles import thresholded_gram  # loads Numba
-
     check_choice("rule", rule, RULES)
     t = check_number("t", t)
     return thresholded_gram(tyler(X, alpha).factor, 1, t, rule, max_bytes, n_jobs)
@@ -390,8 +389,6 @@ def thresholded_signs(
     array([[0.36, 0.  ],
            [0.  , 1.64]])
     """
-    from srclib.covariance.tiles import thresholded_gram  # loads Numba
-
     t = check_number("t", t)
     signs, nonzero = _directions(X)
     scale = signs.shape[1] / np.count_nonzero(nonzero)

@@ -166,3 +166,8 @@ def test_one_column_outside_the_model_is_found_among_many():
     model = SparseCovariance()
     model.fit_root(X)
     assert "variances differ" in model.base_reason_ and model.base_reason_[-2] == "7"
+
+
+def test_a_small_sparse_matrix_is_mostly_left_unblended():
+    draws = (sample_elliptical(100, ar1_shape(50), random_state=s) for s in range(20))
+    assert np.mean([SparseCovariance().fit(X).shrinkage_ == 0 for X in draws]) > 0.6
