@@ -17,13 +17,14 @@ import numpy as np
 from cpuinfo import get_cpu_info
 
 import benchmarks.jobs
+from benchmarks.first_calls import first_calls
 from benchmarks.gaps import gaps
 from benchmarks.measure import RULES, THREADS, Record, measure, threads, turn
 from benchmarks.scaling import growth
 
 RESULTS = Path(__file__).with_name("results.json")
 FAMILIES = [info.name for info in pkgutil.iter_modules(benchmarks.jobs.__path__)]
-STUDIES = {"gaps": gaps, "growth": growth}
+STUDIES = {"gaps": gaps, "growth": growth, "first_calls": first_calls}
 _PACKAGES = ["numpy", "scipy", "scikit-learn", "statsmodels", "pyriemann", "abess"]
 _PACKAGES += ["cvxpy", "scs", "pandas", "numba"]
 

@@ -72,7 +72,7 @@ def plain_iteration(X: Array, n: int) -> Array:
 
 
 def through_gram(plain: Callable[..., Array], X: Array) -> Array:
-    return plain(np.linalg.cholesky(X.T @ X).T, len(X))
+    return plain(np.asarray(np.linalg.cholesky(X.T @ X).T, float), len(X))
 
 
 def from_data(method: Callable[..., SelectedComponents], X: Array) -> Array:

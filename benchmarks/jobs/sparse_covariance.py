@@ -236,7 +236,6 @@ def gap_jobs() -> Iterator[Job]:
     both = floored | {"IterativeImputer, then Ledoit–Wolf": imputed}
     both |= {"Student's EM": student, "Student's EM, thresholded": sparse_student}
     cut = {"pandas, thresholded": lambda X: thresholded(pairs(X), 0.64 * len(X))}
-    fit(SparseCovariance(), with_gaps(simulated(30, 10)).X)  # loads Numba, once
     # The imputer regresses each column on all the others, and takes minutes on many.
     for problem, peers in [
         (simulated(100, 10), both),

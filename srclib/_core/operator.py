@@ -344,7 +344,12 @@ class ImplicitCovariance(_Rows):
         rows = copy_by_columns(X) if sparse.issparse(X) else check_matrix(X)
         n = rows.shape[0]
         divisor = n - check_count("ddof", ddof, 0, n - 1)
-        super().__init__(rows, divisor, _sums_of_squares(rows) / divisor)
+        super().__init__(rows, divisor, np.empty(rows.shape[1]))
+        with np.errstate(over="ignore", invalid="ignore"):
+            held = self.for_products(0)  # a narrow matrix is formed in any case
+        self.diagonal = (
+            _sums_of_squares(rows) / divisor if held is self else held.diagonal
+        )
         if not np.isfinite(self.diagonal.max()):
             check_finite(rows, getattr(X, "columns", None))
             raise ValueError("X has values whose squares overflow; scale it down.")

@@ -77,7 +77,7 @@ def _count_associated(S: Covariance, n: Array, v: Array, image: Array) -> int:
     return k
 
 
-def _settle(searcher: Searcher, n: Array, v: Array) -> Direction:
+def settle(searcher: Searcher, n: Array, v: Array) -> Direction:
     """Count the associated variables, refit with that many, and repeat."""
     S, seen = searcher.S, set[int]()
     for _ in range(8):
@@ -107,7 +107,7 @@ def choose_sparsity(searcher: Searcher, sizes: Array) -> Direction:
     # Efficient methods find weak spikes with up to about sqrt(n) variables.
     sparse = searcher.run(min(max(math.isqrt(n), 2), max(p // 2, 1))).vector
     starts = sparse, searcher.leading()
-    return max((_settle(searcher, sizes, start) for start in starts), key=merit)
+    return max((settle(searcher, sizes, start) for start in starts), key=merit)
 
 
 @obeys_progress

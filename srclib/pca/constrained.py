@@ -41,7 +41,7 @@ def _starts(
     `A` holds the variables `among` those of `searcher`.
     """
     starts = [A.rows(np.argsort(-A.diagonal, kind="stable")[:count])]
-    for runs in searcher._maxima.values():
+    for runs in searcher.maxima.values():
         kept = np.vecdot(np.isin(runs.supports, among), runs.loadings**2)
         best = replace(runs, values=runs.values * kept**2).best(16)
         starts.append(best.vectors(len(searcher.S))[:, among])

@@ -14,7 +14,7 @@ from srclib._core.compiled import compiled
 from srclib._core.inputs import Input
 from srclib._core.linalg import Indices, lanczos
 from srclib._core.operator import Covariance, copy_by_columns
-from srclib.pca.choices import _settle, prices
+from srclib.pca.choices import settle, prices
 from srclib.pca.preparation import from_data
 from srclib.pca.search import PRODUCTS, Searcher
 from srclib.pca.search.power import best_on, largest_entries, truncated_power
@@ -109,7 +109,7 @@ def _unexplained(R: Covariance, V: Array) -> Array:
 def _candidates(S: Covariance, sizes: Array) -> Iterator[Array]:
     """Yield a sparse version of PCA, what takes a search to find, and PCA itself."""
     searcher, p = Searcher(S), len(S)
-    yield _settle(searcher, sizes, searcher.leading()).vector
+    yield settle(searcher, sizes, searcher.leading()).vector
     # The variances are alike, so start where the correlations have the longest tail.
     # On weak blocks that finds as many as `Searcher.run`, in a fifth of the time.
     A, tails = searcher.signal, np.zeros(p)

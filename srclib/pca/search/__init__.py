@@ -83,12 +83,12 @@ class Searcher:
         self.S = S.for_products(PRODUCTS)
         # What the search before a deflation found, and what this one has, for each k.
         self._earlier_maxima: dict[int, Runs] = {}
-        self._maxima: dict[int, Runs] = {}
+        self.maxima: dict[int, Runs] = {}
 
     def deflated(self, v: Array) -> "Searcher":
         """Go on to what the score of `v` leaves, where most maxima hardly move."""
         later = Searcher(self.S.deflated(v))
-        for k, runs in self._maxima.items():
+        for k, runs in self.maxima.items():
             image = self.signal.image(v) / self.signal.unit
             shared = np.vecdot(image[runs.supports], runs.loadings)
             losses = shared**2 / max(image @ v, 1e-30)
@@ -188,7 +188,7 @@ class Searcher:
         )
         if lead <= clear and not _is_settled(runs, clear):
             runs = self._try_harder(runs, tried, clear)
-        self._maxima[k] = runs if earlier is None else earlier + runs
+        self.maxima[k] = runs if earlier is None else earlier + runs
         # More finalists seldom win, and would add a quarter to each later search.
         return self._finish(runs.best(1 if lead > clear else 4))
 
