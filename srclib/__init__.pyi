@@ -5,6 +5,7 @@ from . import frontier as frontier
 from . import metrics as metrics
 from . import models as models
 from . import portfolio as portfolio
+from . import rivals as rivals
 from . import shapes as shapes
 from . import spikes as spikes
 from . import theory as theory
@@ -19,8 +20,8 @@ from .covariance.tyler import thresholded_signs as thresholded_signs
 from .covariance.tyler import thresholded_tyler as thresholded_tyler
 from .covariance.tyler import tyler as tyler
 from .covariance.tyler import tyler_iterates as tyler_iterates
+from .pca.automatic_k import sparse_path as sparse_path
 from .pca.bounds import sparse_component as sparse_component
-from .pca.choices import sparse_path as sparse_path
 from .pca.diagonal import diagonal_thresholding as diagonal_thresholding
 from .pca.diagonal import iterative_thresholding as iterative_thresholding
 from .pca.diagonal import noise_variance as noise_variance

@@ -6,7 +6,8 @@ from scipy import stats
 from sklearn.covariance import EmpiricalCovariance
 
 from srclib import threshold
-from srclib.book.rivals import (
+from srclib.models import sample_elliptical
+from srclib.rivals import (
     POET,
     QIS,
     LinearShrinkage,
@@ -17,7 +18,6 @@ from srclib.book.rivals import (
     scorable,
     split_losses,
 )
-from srclib.models import sample_elliptical
 from srclib.shapes import block_shape
 
 SHAPE = block_shape(100)

@@ -20,8 +20,8 @@ from benchmarks.inputs import genes, label, stock_returns
 from benchmarks.measure import LOWER, TWICE, Job
 from srclib import SparseCovariance, metrics, models, robust_centre
 from srclib._core.checks import Array
-from srclib.book.rivals import POET, QIS, LinearShrinkage, gaussian_loss
 from srclib.portfolio import minimum_variance_weights, volatility
+from srclib.rivals import POET, QIS, LinearShrinkage, gaussian_loss
 
 Fit = Callable[[Array], Array]
 

@@ -25,9 +25,9 @@ from srclib._core.checks import (
 from srclib._core.inputs import Input, validate_rows
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib._core.threads import ONE_THREAD
-from srclib.covariance.first_stage import FirstStage
+from srclib.covariance.choices.first_stage import FirstStage
+from srclib.covariance.choices.second_stage import Options, second_stage
 from srclib.covariance.gaps import condition
-from srclib.covariance.second_stage import Options, second_stage
 from srclib.covariance.thresholding import RULES
 
 _MATRIX_ATTRIBUTES = (

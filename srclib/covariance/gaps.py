@@ -12,10 +12,10 @@ from scipy.linalg.lapack import dpotrf, dpotri
 from srclib._core.checks import Array, warn_unconverged
 from srclib._core.compiled import compiled
 from srclib._core.linalg import condition_on_factors, mirror_lower
-from srclib.covariance import structured
-from srclib.covariance.bases import Base, unit_columns
 from srclib.covariance.centre import LONGEST
-from srclib.covariance.nonlinear import Spectrum
+from srclib.covariance.choices import structured
+from srclib.covariance.choices.bases import Base, unit_columns
+from srclib.covariance.choices.nonlinear import Spectrum
 
 # The steps end within this share of the sampling error of the gaps' variances.
 _TOLERANCE = 0.12

@@ -9,8 +9,8 @@ import numpy as np
 from srclib._core.checks import Array
 from srclib._core.operator import Covariance, DenseCovariance
 from srclib._core.progress import progress_bar
+from srclib.pca.automatic_k import choose_sparsity
 from srclib.pca.bounds import CertifiedComponent, certify
-from srclib.pca.choices import choose_sparsity
 from srclib.pca.constrained import positive_component
 from srclib.pca.diagonal import diagonal_thresholding, iterative_thresholding, two_step
 from srclib.pca.sdp import sdp_relaxation

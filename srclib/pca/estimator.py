@@ -30,10 +30,10 @@ from srclib._core.checks import (
 from srclib._core.inputs import Input, validate_rows
 from srclib._core.operator import as_dense
 from srclib._core.progress import bars_shown
+from srclib.pca.automatic_count import count_components, count_from_ranks
+from srclib.pca.automatic_k import sparse_path
 from srclib.pca.bounds import CertifiedComponent
-from srclib.pca.choices import sparse_path
 from srclib.pca.constrained import orthogonal_components
-from srclib.pca.counting import count_components, count_from_ranks
 from srclib.pca.deflation import (
     METHODS,
     adjusted_variances,

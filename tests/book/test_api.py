@@ -38,8 +38,7 @@ def is_result(kind):
     return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
 
 
-NAMES = [f"srclib.{name}" for name in (*srclib.__all__, "book.rivals")]
-PUBLIC = expand([*NAMES, *OPTIONAL])
+PUBLIC = expand([*(f"srclib.{name}" for name in srclib.__all__), *OPTIONAL])
 
 
 def test_no_public_name_or_result_is_missing():

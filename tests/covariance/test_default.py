@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import datasets
 
-from srclib import SparseCovariance
-from srclib.book import rivals
+from srclib import SparseCovariance, rivals
 from srclib.metrics import relative_error
 from srclib.models import ar1_shape, sample_elliptical, student_radial
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from srclib._core.checks import Array, name_columns
 from srclib._core.inputs import Input
-from srclib.covariance import bases
+from srclib.covariance.choices import bases
 from srclib.covariance.gaps import complete
 from srclib.covariance.outliers import clip_cells, filter_and_clip
 

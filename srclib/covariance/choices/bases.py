@@ -14,7 +14,7 @@ from scipy.special import chdtri, gammaln, stdtrit
 from srclib._core.checks import Array, name_columns
 from srclib._core.linalg import mirror_lower, unit_rows
 from srclib.covariance.centre import LONGEST, has_direction, robust_centre
-from srclib.covariance.nonlinear import gram
+from srclib.covariance.choices.nonlinear import gram
 from srclib.covariance.tyler import tyler
 
 # Far below the sampling error of any weight.

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from srclib import SparsePCA, metrics, models, search
-from srclib.pca.choices import sparse_path
+from srclib.pca.automatic_k import sparse_path
 from srclib.pca.search.exhaustive import exhaustive_search
 
 DATA = Path(__file__).parents[2] / "chapters" / "data"

@@ -4,7 +4,7 @@ from scipy import sparse
 from scipy.stats import norm, truncnorm
 
 from srclib import SparseCovariance, SparsePCA, models
-from srclib.pca.counting import _normal_scores
+from srclib.pca.automatic_count import _normal_scores
 
 
 def planted(m, seed, heavy, n=200, p=100):

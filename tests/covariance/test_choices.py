@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import t as student
 
 from srclib import SparseCovariance, threshold
-from srclib.covariance.bases import radial_moment
 from srclib.covariance.centre import robust_centre
-from srclib.covariance.nonlinear import Spectrum
-from srclib.covariance.second_stage import folds
-from srclib.covariance.structured import (
+from srclib.covariance.choices.bases import radial_moment
+from srclib.covariance.choices.nonlinear import Spectrum
+from srclib.covariance.choices.second_stage import folds
+from srclib.covariance.choices.structured import (
     choose_threshold,
     correlation_noise,
     estimated_risk,

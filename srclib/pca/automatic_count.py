@@ -14,7 +14,7 @@ from srclib._core.compiled import compiled
 from srclib._core.inputs import Input
 from srclib._core.linalg import Indices, lanczos
 from srclib._core.operator import Covariance, copy_by_columns
-from srclib.pca.choices import prices, settle
+from srclib.pca.automatic_k import prices, settle
 from srclib.pca.preparation import from_data
 from srclib.pca.search import PRODUCTS, Searcher
 from srclib.pca.search.power import best_on, largest_entries, truncated_power

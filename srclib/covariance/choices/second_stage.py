@@ -14,11 +14,16 @@ from scipy.sparse.csgraph import connected_components
 
 from srclib._core.checks import Array, name_columns
 from srclib._core.linalg import mirror_lower, unit_rows
-from srclib.covariance import structured
-from srclib.covariance.bases import unit_columns
-from srclib.covariance.first_stage import FirstStage
-from srclib.covariance.nonlinear import Spectrum
-from srclib.covariance.structured import mix, repair, split_factors, threshold_residual
+from srclib.covariance.choices import structured
+from srclib.covariance.choices.bases import unit_columns
+from srclib.covariance.choices.first_stage import FirstStage
+from srclib.covariance.choices.nonlinear import Spectrum
+from srclib.covariance.choices.structured import (
+    mix,
+    repair,
+    split_factors,
+    threshold_residual,
+)
 
 # The blends tried: a share of the dense estimate, and a share of the identity within
 # that, in units of 1/n. Without the last two, tables of a few rows lose to linear

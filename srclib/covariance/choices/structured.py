@@ -14,7 +14,7 @@ from scipy.special import betaincinv
 
 from srclib._core.checks import Array
 from srclib._core.linalg import project_simplex
-from srclib.covariance.nonlinear import Spectrum
+from srclib.covariance.choices.nonlinear import Spectrum
 from srclib.covariance.thresholding import shrink
 
 # Matrices are worked through in strips of this many columns, which fit in the cache.

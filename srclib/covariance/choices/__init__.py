@@ -1,0 +1,1 @@
+"""The automatic choices of `SparseCovariance`: a base, and how to regularize it."""
