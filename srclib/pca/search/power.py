@@ -145,8 +145,7 @@ def truncated_power(
 
     A run ends at its best point, once its value stops rising. Runs that reach the
     same support go on as one. Once a run has passed `goal`, or an earlier run's
-    value `lead` has, those still below it must rise quickly to go on. Until then, a
-    run goes on only at a pace that would reach the best value in `max_iter` steps.
+    value `lead` has, those still below it must rise quickly to go on.
     """
     supports, loadings = _truncate(starts, k)
     ends = Runs(supports, loadings, np.full(len(starts), -np.inf, np.float32))
@@ -159,11 +158,9 @@ def truncated_power(
         ends.supports[active[better]] = supports[better]
         ends.loadings[active[better]] = loadings[better]
         ends.values[active[better]] = values[better]
-        if (best := max(ends.values.max(), lead)) > goal:
-            needed = _LEAST_GAIN_BEHIND * np.abs(values) * (values < goal)
-        else:
-            needed = (best - values) / max_iter
-        rising = gains > np.maximum(needed, _LEAST_GAIN * np.abs(values))
+        behind = (values < goal) & (max(ends.values.max(), lead) > goal)
+        least = np.where(behind, _LEAST_GAIN_BEHIND, _LEAST_GAIN)
+        rising = gains > least * np.abs(values)
         if not rising.any():
             break
         supports, loadings = _truncate(products[rising], k)

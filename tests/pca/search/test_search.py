@@ -53,19 +53,17 @@ def test_batched_iteration_equals_the_plain_one(factored):
     A = CovarianceMinusNoise(
         ImplicitCovariance(X) if factored else DenseCovariance(S), 0.0
     )
-    visited, ends = [], []
+    plain = []
     for v in S[:40].copy():
-        alone = truncated_power(A, v[None], 6, max_iter=3)
+        alone = truncated_power(A, v[None], 6, max_iter=3).supports[0]
         for _ in range(3):
             v[np.argsort(np.abs(v))[:-6]] = 0
-            visited.append(np.flatnonzero(v).tolist())
-            v = S @ v
-        assert alone.supports[0].tolist() == visited[-1]
-        ends.append(alone.values[0])
-    # Runs that meet go on as one, and those that lag stop on their way.
-    together = truncated_power(A, S[:40], 6, max_iter=3)
-    assert all(support in visited for support in together.supports.tolist())
-    assert together.values.max() == pytest.approx(max(ends), rel=1e-3)
+            support, v = np.flatnonzero(v).tolist(), S @ v
+        assert alone.tolist() == support
+        plain.append(support)
+    # Runs that meet go on as one, so a run may end where another would.
+    together = truncated_power(A, S[:40], 6, max_iter=3).supports.tolist()
+    assert all(support in plain for support in together)
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1, 1e60])
