@@ -113,7 +113,8 @@ class _Fold:
 
     def leads(self) -> Array:
         """Estimate from each row the dense squared error less the last residual's."""
-        T, U = self.residual, unit_rows(self.rows)
+        T = self.residual
+        U = unit_rows(self.rows.astype(float)).astype(T.dtype)
         gap = mix(T.copy("F"), split_factors(self.spectrum, 0), self.dense, 1)
         gap -= T
         sizes = 2 * np.einsum("ij,ij", gap, gap) + 4 * np.einsum("ij,ij", gap, T)
