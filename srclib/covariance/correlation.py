@@ -90,7 +90,8 @@ def _to_unit_length(data: Array, groups: np.ndarray, count: int) -> Array:
 
 def _sparse_panels(X: Any, weights: Weights, names: Any) -> PanelMaker:
     """Like `_dense_panels`, with each mean kept beside the stored values."""
-    check_matrix(np.broadcast_to(X.dtype.type(0), X.shape))
+    # A stand-in for the shape and the kind. Any other type would be copied to float64.
+    check_matrix(np.broadcast_to(0j if X.dtype.kind == "c" else 0.0, X.shape))
     X, n = sparse.csr_array(X), X.shape[0]
     if not np.isfinite(X.data).all():
         check_finite(X.copy(), names)  # a sum would reorder the caller's matrix

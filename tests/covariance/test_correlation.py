@@ -214,6 +214,17 @@ def test_sparse_data_are_never_made_dense():
     assert peak < 8 * 100_000 * 600 / 10
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, bool])
+def test_sparse_data_of_any_type_are_not_made_dense(dtype):
+    X = sparse.csr_array(sparse.eye_array(100_000, 600), dtype=dtype)
+    sparse_correlation(X[:600], 0.5)  # loading the compiled loops takes memory too
+    tracemalloc.start()
+    sparse_correlation(X, 0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 100_000 * 600 / 10
+
+
 def plain_discoveries(X, fdr):
     n, p = X.shape
     Y = stats.zscore(X) / np.sqrt(n)
