@@ -222,11 +222,7 @@ class _Rows(Covariance):
     @cached_property
     def _formed(self) -> DenseCovariance:
         check_dense_size(len(self))
-        matrix = (
-            _gram(self.X, 0, np.ones(1))
-            if sparse.issparse(self.X)
-            else self.X.T @ self.X
-        )
+        matrix = _gram(self.X) if sparse.issparse(self.X) else self.X.T @ self.X
         matrix /= self.divisor
         return DenseCovariance(
             matrix.astype(self.X.dtype, copy=False), semidefinite=True
@@ -455,19 +451,20 @@ def _product_cost(X: Any) -> int:
 
 
 def _strips(
-    X: Any, mean: Array | float, factors: Array, least: int = 4
+    X: Any, mean: Array | float, factors: Array | float, least: int = 4
 ) -> Iterator[tuple[slice, Array]]:
     """Yield ``(X - mean) * factors`` in strips of rows that stay in the cache."""
     n, p = X.shape
     buffer = np.empty((min(max(2**16 // p, least), n), p))
-    X, scaled = X.tocsr() if sparse.issparse(X) else X, (factors != 1).any()
+    X = X.tocsr() if sparse.issparse(X) and n > len(buffer) else X
+    scaled = np.any(factors != 1)
     for start in range(0, n, len(buffer)):
         part = as_dense(X[rows := slice(start, start + len(buffer))])
         strip = np.subtract(part, mean, out=buffer[: len(part)])
         yield rows, np.multiply(strip, factors, out=strip) if scaled else strip
 
 
-def _gram(X: Any, mean: Array | float, factors: Array) -> Array:
+def _gram(X: Any, mean: Array | float = 0, factors: Array | float = 1) -> Array:
     """Return the Gram matrix of ``(X - mean) * factors``."""
     gram = np.zeros((X.shape[1],) * 2, order="F")
     for _, strip in _strips(X, mean, factors, least=512):

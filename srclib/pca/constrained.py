@@ -116,9 +116,8 @@ def _alternate(A: Array, starts: Array, counts: Sequence[int]) -> Array:
     rough, sparse = A.astype(np.float32), starts.astype(np.float32)  # twice as fast
     V: NDArray = sparse.copy()
     multiplier, last = np.zeros_like(V), (..., range(len(counts)), -np.array(counts))
-    first = np.geomspace(0.04, 0.15, len(V))[
-        :, None, None
-    ]  # no one value suits all data
+    # Each start has its own first penalty, since no one value suits all data.
+    first = np.geomspace(0.04, 0.15, len(V))[:, None, None]
     for penalty in np.geomspace(first, 10, _JOINT_STEPS, dtype=np.float32):
         images = (V.reshape(-1, len(A)) @ rough).reshape(V.shape)
         V = _nearest_orthonormal(sparse + (images - multiplier) / penalty)

@@ -19,6 +19,7 @@ from srclib.covariance.choices.bases import unit_columns
 from srclib.covariance.choices.first_stage import FirstStage
 from srclib.covariance.choices.nonlinear import Spectrum
 from srclib.covariance.choices.structured import (
+    Split,
     mix,
     repair,
     split_factors,
@@ -98,24 +99,22 @@ class _Fold:
         self.spectrum = spectrum = Spectrum(unit_columns(train)[0], centred)
         self.dense = (spectrum.rescaled() if Y.shape[1] <= _SMALL else spectrum).root()
 
-    def losses(self, structure: Structure, blends: list) -> Iterator[Array]:
-        """Yield, for each blend, minus the log-likelihood of each row's direction."""
+    def residual(self, structure: Structure) -> tuple[Array, Split]:
+        """Return the other rows' thresholded residual, and their factors."""
         m, t, rule = structure
         split = split_factors(self.spectrum, m)
         T = threshold_residual(split, t * self.noisier, rule)
-        if len(T) <= _SMALL:
-            repair(T, split.rest)
-        self.residual = T
-        for blend in blends:
-            yield _angular_losses(
-                mix(T.copy("F"), split, self.dense, *blend), self.rows
-            )
+        return repair(T, split.rest) if len(T) <= _SMALL else T, split
 
-    def leads(self) -> Array:
-        """Estimate from each row the dense squared error less the last residual's."""
-        T = self.residual
+    def losses(self, T: Array, split: Split, share: float, ridge: float) -> Array:
+        """Return minus the log-likelihood of each row's direction under a blend."""
+        blend = mix(T.copy("F"), split, self.dense, share, ridge)
+        return _angular_losses(blend, self.rows)
+
+    def leads(self, T: Array, split: Split) -> Array:
+        """Estimate from each row the dense squared error less that of `T` alone."""
         U = unit_rows(self.rows.astype(float)).astype(T.dtype)
-        gap = mix(T.copy("F"), split_factors(self.spectrum, 0), self.dense, 1)
+        gap = mix(T.copy("F"), split, self.dense, 1)
         gap -= T
         sizes = 2 * np.einsum("ij,ij", gap, gap) + 4 * np.einsum("ij,ij", gap, T)
         return sizes - 4 * len(T) * np.vecdot(U @ gap, U)
@@ -152,10 +151,11 @@ def _choose_blend(
     splits = [_Fold(Y, held, spectrum.centred) for held in folds(spectrum.Y)]
     blends = [(s, min(r / n, 1 / 2)) for s, r in _BLENDS if p <= _SMALL or not r]
     tried, table = [], list[Array]()
-    for k in reversed(range(len(structures))):
-        found = [fold.losses(structures[k], blends) for fold in splits]
+    for k in reversed(range(len(structures))):  # `fits` ends as the first one's
+        fits = [(fold, *fold.residual(structures[k])) for fold in splits]
         for share, ridge in blends:
-            losses = np.concatenate([[], *map(next, found)])
+            found = (fold.losses(T, split, share, ridge) for fold, T, split in fits)
+            losses = np.concatenate([[], *found])
             table.append(losses if len(losses) > 1 else np.zeros(2))  # no verdict
             tried.append((k, share, ridge))
             rising = share and table[-1].sum() > table[-2].sum()
@@ -164,7 +164,7 @@ def _choose_blend(
     which, shares, ridges = np.transpose(tried)
     # Held-out rows can show a matrix to be plainly sparse where its risk does not.
     if not structures[0][0] and shares[np.sum(table, axis=1).argmin()] < 1:
-        leads = np.concatenate([[], *(fold.leads() for fold in splits)])
+        leads = np.concatenate([[], *(fold.leads(T, split) for fold, T, split in fits)])
         if len(leads) > 1 and _z_score(leads) > _CLEAR:
             return structures[0], 0.0, 0.0
     weights = np.exp(_DENSE_ODDS * shares - _behind(np.array(table), table) ** 2 / 2)
